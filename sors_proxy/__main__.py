@@ -1,0 +1,5 @@
+import sys
+
+from sors_proxy.cli import main
+
+sys.exit(main())

@@ -1,0 +1,145 @@
+"""What the four APIs have in common."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import msgspec
+import orjson
+from msgspec import Raw
+
+from sors_proxy.apis.wire import Edit
+from sors_proxy.planner.prompt import Prompt
+
+Event = dict[str, Any]
+
+
+class Envelope(msgspec.Struct, gc=False):
+    """The top-level fields that Sors reads. Every other field is skipped, and so cannot be changed."""
+
+    # The answer repeats the prompt, indexes into it, continues it, or sees only part of it.
+    echo: Any = None
+    return_token_ids: Any = None
+    return_prompt_text: Any = None
+    return_token_offsets: Any = None
+    return_prompt_token_ids: Any = None
+    return_input_ids_in_sglext: Any = None
+    return_hidden_states: Any = None
+    truncation_side: Any = None
+    n_keep: Any = None
+    n_discard: Any = None
+    suffix: Any = None
+    continue_final_message: Any = None
+    prompt_embeds: Any = None
+    input_ids: Any = None
+    chat_template: Any = None
+    documents: Any = None
+    # Part of the prompt, or of the answer, lives in the engine.
+    previous_response_id: Any = None
+    conversation: Any = None
+    session_params: Any = None
+    kv_transfer_params: Any = None
+    # For these, zero is not "off".
+    prompt_logprobs: Any = None
+    truncate_prompt_tokens: Any = None
+    routed_experts_prompt_start: Any = None
+    routed_experts_start_len: Any = None
+
+    add_generation_prompt: Any = None
+    truncation: Any = None
+    background: Any = None
+    store: Any = None
+    id_slot: Any = None
+    model: Any = None
+    n: Any = None
+    cache_salt: Raw = Raw()
+    chat_template_kwargs: Raw = Raw()
+    tools: Raw = Raw()
+
+
+_SWITCHES = Envelope.__struct_fields__.index("prompt_logprobs")
+_NUMBERS = Envelope.__struct_fields__.index("add_generation_prompt")
+_ALL_UNSET = (None,) * _NUMBERS
+
+
+def depends_on_layout(envelope: Envelope) -> bool:
+    values = msgspec.structs.astuple(envelope)[:_NUMBERS]
+    if values != _ALL_UNSET and (any(values[:_SWITCHES]) or any(value is not None for value in values[_SWITCHES:])):
+        return True
+    return envelope.add_generation_prompt is False or envelope.truncation not in (None, "disabled")
+
+
+def depends_on_engine_state(envelope: Envelope) -> bool:
+    e = envelope
+    stateful = e.previous_response_id or e.conversation or e.session_params or e.kv_transfer_params
+    return bool(stateful or e.background or e.store) or e.id_slot not in (None, -1)
+
+
+class EditablePrompt(Prompt, Protocol):
+    def edits(self) -> list[Edit]: ...
+
+
+class ParsedBody(NamedTuple):
+    envelope: Envelope
+    prompts: Sequence[EditablePrompt]
+
+
+class Usage(NamedTuple):
+    prompt: int
+    cached: int | None  # None when the engine does not say
+    completion: int
+
+
+class Api(ABC):
+    path: str
+
+    @abstractmethod
+    def parse(self, body: bytes) -> ParsedBody:
+        """Raises ValueError or RecursionError for a body that is not such a request."""
+
+    @abstractmethod
+    def usage(self, head: bytes, tail: bytes) -> Usage | None:
+        """From the first and the last bytes of an answer, streamed or not."""
+
+    @abstractmethod
+    def _finished(self, events: list[Event], streamed: bool, request: ParsedBody) -> bool: ...
+
+    def finished(self, answer: bytes, streamed: bool, request: ParsedBody) -> bool:
+        """Whether this is the whole of a successful answer."""
+        try:
+            events = list(_events(answer)) if streamed else [orjson.loads(answer)]
+            failed = any(e.get("error") or "error" in (e.get("type"), e.get("object")) for e in events)
+            return bool(events) and not failed and self._finished(events, streamed, request)
+        except (ValueError, TypeError, AttributeError, KeyError):
+            return False
+
+    def error_body(self, status: int, code: str, message: str) -> bytes:
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        return orjson.dumps({"error": {"message": message, "type": kind, "param": None, "code": code}})
+
+
+DONE: Event = {"done": True}
+
+
+def _events(stream: bytes) -> Iterator[Event]:
+    *events, rest = re.split(rb"\r?\n\r?\n", stream)
+    if rest.strip():
+        raise ValueError("the last event is cut off")
+    for event in events:
+        lines = event.splitlines()
+        if any(line.startswith(b"error") or line.replace(b" ", b"") == b"event:error" for line in lines):
+            yield {"type": "error"}
+        elif data := b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip():
+            yield DONE if data == b"[DONE]" else orjson.loads(data)
+
+
+class Count:
+    """Reads one number of a usage object. Quotes inside JSON strings are escaped, so model output cannot match."""
+
+    def __init__(self, key: bytes) -> None:
+        self._search = re.compile(rb'"%b":\s*(\d{1,15})' % key).search
+
+    def __call__(self, data: bytes, start: int) -> int | None:
+        found = self._search(data, start) if start >= 0 else None
+        return int(found[1]) if found else None

@@ -1,0 +1,81 @@
+"""OpenAI's `/v1/completions`: a raw prompt, or a list of them."""
+
+import re
+from collections.abc import Iterable, Sequence
+
+import msgspec
+from msgspec import Raw
+
+from sors_proxy.apis.base import Envelope, ParsedBody, depends_on_layout
+from sors_proxy.apis.chat import Chat
+from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
+from sors_proxy.planner.prompt import Text, Turn, unescape
+
+_LT, _GT, _BAR = rb"(?:<|\\u003[cC])", rb"(?:>|\\u003[eE])", rb"(?:\||\xef\xbd\x9c|\\u[fF][fF]5[cC])"
+# A chat template's token, with the role name and the line breaks that belong to it.
+_TEMPLATE_TOKEN = re.compile(
+    rb"(?=[<\[\\])(?:%b%b[^|<> ]{1,60}?%b%b|%b(?:\\?/?s|(?:start|end)_of_turn|[be]os|%b\\?/?SYS%b)%b|\[\\?/?(?:INST|SYSTEM_PROMPT)\])"
+    rb"(?:(?:system|developer|user|assistant|model)(?=\\n|%b%b))?(?:\\n)*" % (_LT, _BAR, _BAR, _GT, _LT, _LT, _GT, _GT, _LT, _BAR)
+)
+_OPENS_SYSTEM_TEXT = re.compile(rb"(?:system|developer)[^ ]{0,40}$|(?<!/)SYS")
+_MOST_PROMPTS = 1024
+
+
+class _Body(Envelope):
+    prompt: Raw = Raw()
+
+
+_decode = msgspec.json.Decoder(_Body).decode
+
+
+class RawPrompt:
+    """Template tokens are walls. The longest stretch between two of them is planned, as system text if it is that."""
+
+    conversational = False
+    tools = b""
+    turn_count = 1
+
+    def __init__(self, node: Node, envelope: Envelope) -> None:
+        self.scope = b"completions\0%r\0%b" % (envelope.model, envelope.cache_salt)
+        self.tool_order: Sequence[int] | None = None
+        self.layout_matters = depends_on_layout(envelope)
+        whole = StringPart(node)
+        walls = [token.span() for token in _TEMPLATE_TOKEN.finditer(whole.raw)]
+        edges = [0, *(edge for wall in walls for edge in wall), whole.size]
+        stretches = sorted(zip(edges[::2], edges[1::2], strict=True), key=lambda span: span[0] - span[1])
+        texts = [Text([StringPart(node, None, a, b - a) if walls else whole]) for a, b in stretches if a < b or not walls]
+        start, end = stretches[0]
+        self._around = whole.raw[:start] + rb"\n" + whole.raw[end:]
+        is_system = bool(texts) and _OPENS_SYSTEM_TEXT.search(whole.raw[max(0, start - 60) : start].split(b" ")[-1])
+        self.system = texts[0] if is_system else None
+        self._turn = Turn("user", () if is_system else texts[:1])
+        self._others = Turn("user", texts[1:])
+
+    def turn(self, index: int) -> Turn:
+        return self._turn
+
+    def turns_matching(self, pattern: re.Pattern[bytes]) -> Iterable[Turn]:
+        return self._turn, self._others
+
+    def surroundings(self) -> str:
+        return re.sub(r"<[|｜][^ ]*?[|｜]>\w*|\[/?INST\]", "\n", unescape(self._around))
+
+    def edits(self) -> list[Edit]:
+        texts = [self.system, *self._turn.texts, *self._others.texts]
+        return [edit for text in texts if text and text.changed for edit in edits_of(text)]
+
+
+class Completions(Chat):
+    path = "/v1/completions"
+
+    def parse(self, body: bytes) -> ParsedBody:
+        envelope, root = _decode(body), Node(body, body)
+        nodes = []
+        if is_string(envelope.prompt):
+            nodes = [root.member(b"prompt", envelope.prompt)]
+        elif is_array(envelope.prompt):
+            array = Array(root, b"prompt", split_array(envelope.prompt))
+            # Strings among token ids are pieces of one prompt.
+            if len(array.items) <= _MOST_PROMPTS and all(map(is_string, array.items)):
+                nodes = [array.node(index) for index in range(len(array.items))]
+        return ParsedBody(envelope, [RawPrompt(node, envelope) for node in nodes])

@@ -1,0 +1,65 @@
+"""Anthropic's `/v1/messages`."""
+
+import msgspec
+import orjson
+from msgspec import Raw
+
+from sors_proxy.apis.base import Api, Count, Envelope, Event, ParsedBody, Usage
+from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
+from sors_proxy.apis.wire import Array, Node
+from sors_proxy.planner.prompt import Text, Turn
+
+_PROPER_STOPS = ("end_turn", "max_tokens", "stop_sequence", "tool_use")
+_ERROR_TYPES = {403: "permission_error", 413: "request_too_large", 503: "overloaded_error", 504: "timeout_error"}
+_input, _output = Count(b"input_tokens"), Count(b"output_tokens")
+_read, _written = Count(b"cache_read_input_tokens"), Count(b"cache_creation_input_tokens")
+
+
+class _Body(Envelope, kw_only=True):
+    messages: list[Raw]
+    system: Raw = Raw()
+
+
+_decode = msgspec.json.Decoder(_Body).decode
+
+
+class _Transcript(Transcript):
+    def _read(self, node: Node, message: Item) -> Turn:
+        if message.role != "user":
+            return super()._read(node, message)
+        # Tool results are blocks of a user message.
+        others: list[tuple[Node, Item]] = []
+        runs = text_runs(node, b"content", message.content, others)
+        for block, part in reversed(others):
+            if part.type == "tool_result":
+                return tool_turn(text_runs(block, b"content", part.content), runs)
+        return Turn("user", [Text(run) for run in runs])
+
+
+class Messages(Api):
+    path = "/v1/messages"
+
+    def parse(self, body: bytes) -> ParsedBody:
+        envelope, root = _decode(body), Node(body, body)
+        messages, system = Array(root, b"messages", envelope.messages), text_runs(root, b"system", envelope.system)
+        return ParsedBody(envelope, (_Transcript(b"messages", root, envelope, messages, system),))
+
+    def usage(self, head: bytes, tail: bytes) -> Usage | None:
+        last = tail.rfind(b'"usage"')
+        # In a stream, some engines give the input's figures only in the first event.
+        for data, start in ((tail, last), (head, head.find(b'"usage"'))):
+            if (computed := _input(data, start)) is not None:
+                cached = _read(data, start)
+                return Usage(computed + (cached or 0) + (_written(data, start) or 0), cached, _output(tail, last) or 0)
+        return None
+
+    def _finished(self, events: list[Event], streamed: bool, request: ParsedBody) -> bool:
+        if not streamed:
+            return events[0].get("stop_reason") in _PROPER_STOPS
+        stops = [event["delta"].get("stop_reason") for event in events if event.get("type") == "message_delta"]
+        kinds = [event.get("type") for event in events if "type" in event]
+        return bool(stops) and stops[-1] in _PROPER_STOPS and kinds[-1] == "message_stop"
+
+    def error_body(self, status: int, code: str, message: str) -> bytes:
+        kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return orjson.dumps({"type": "error", "error": {"type": kind, "message": message}})

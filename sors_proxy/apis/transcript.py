@@ -1,0 +1,134 @@
+"""A list of messages as a prompt. A message is decoded only when the planner asks for it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from sors_proxy.apis.base import Envelope, depends_on_layout
+from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
+from sors_proxy.planner.prompt import Role, Text, Turn
+
+# Engines look for Claude Code's billing line at the very start, so it is not part of the text.
+_BILLING_LINE = re.compile(rb"x-anthropic-billing-header:(?:[^\\]|\\[^n])*+(?:\\n)*")
+_TEXT_TYPES = ("text", "input_text")
+_ROLES: dict[str, Role] = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "tool": "tool",
+    "function": "tool",
+}
+
+
+class Item(msgspec.Struct, gc=False):
+    """A message or one of its parts."""
+
+    role: str | None = None
+    type: Any = None
+    content: Raw = Raw()
+    text: Raw = Raw()
+    output: Raw = Raw()
+
+
+decode_item = msgspec.json.Decoder(Item).decode
+Runs = list[list[StringPart]]
+
+
+def text_runs(owner: Node, key: bytes, content: Raw | bytes, others: list[tuple[Node, Item]] | None = None) -> Runs:
+    """The runs of text in a message's content. The parts between them are added to `others`."""
+    if is_string(content):
+        return [[StringPart(owner.member(key, content))]]
+    runs: Runs = [[]]
+    array = Array(owner, key, split_array(content) if is_array(content) else ())
+    for index, raw in enumerate(array.items):
+        block = array.node(index)
+        part = Item() if is_string(raw) else decode_item(raw)
+        if part.type in _TEXT_TYPES and is_string(part.text):
+            runs[-1].append(StringPart(block.member(b"text", part.text), block))
+        else:
+            runs.append([])
+            if others is not None:
+                others.append((block, part))
+    return [run for run in runs if run]
+
+
+class Transcript:
+    conversational = True
+
+    def __init__(self, api: bytes, root: Node, envelope: Envelope, messages: Array, lead: Runs) -> None:
+        self.scope = b"%b\0%r\0%b\0%b" % (api, envelope.model, envelope.cache_salt, envelope.chat_template_kwargs)
+        self.tools = bytes(envelope.tools) if len(envelope.tools) > 4 and is_array(envelope.tools) else b""
+        self.tool_order: Sequence[int] | None = None
+        self._root, self._messages = root, messages
+        self._turns: dict[int, Turn] = {}
+        self._first = 0
+        parts = [part for run in lead for part in run]
+        walled = len(lead) > 1
+        while self._first < len(messages.items):
+            node = messages.node(self._first)
+            message = decode_item(node.raw)
+            if message.role != "system" and message.role != "developer":
+                self._turns[0] = self._read(node, message)
+                break
+            others: list[tuple[Node, Item]] = []
+            for run in text_runs(node, b"content", message.content, others):
+                parts += run
+            walled = walled or bool(others)
+            self._first += 1
+        if parts and parts[0].raw.startswith(b"x-anthropic-"):
+            parts = _without_billing_line(parts)
+        self.system = Text(parts) if parts and not walled else None
+        self.turn_count = len(messages.items) - self._first
+        # Some engines continue a last assistant message.
+        continued = self.turn_count > 0 and self.turn(self.turn_count - 1).role == "assistant"
+        self.layout_matters = continued or depends_on_layout(envelope)
+
+    def turn(self, index: int) -> Turn:
+        turn = self._turns.get(index)
+        if turn is None:
+            node = self._messages.node(self._first + index)
+            turn = self._turns[index] = self._read(node, decode_item(node.raw))
+        return turn
+
+    def turns_matching(self, pattern: re.Pattern[bytes]) -> Iterable[Turn]:
+        messages = self._messages.items[self._first :]
+        return [self.turn(index) for index, raw in enumerate(messages) if pattern.search(raw)]  # type: ignore[call-overload]
+
+    def surroundings(self) -> str:
+        return ""
+
+    def edits(self) -> list[Edit]:
+        edits = edits_of(self.system) if self.system and self.system.changed else []
+        for turn in self._turns.values():
+            for text in turn.texts if turn.result is None else (*turn.texts, turn.result):
+                if text.changed:
+                    edits += edits_of(text)
+        if self.tool_order is not None:
+            tools, start = split_array(self.tools), self._root.member(b"tools", self.tools).start
+            reordered = b"[%b]" % b",".join([tools[index] for index in self.tool_order])
+            edits.append((start, start + len(self.tools), reordered))
+        return edits
+
+    def _read(self, node: Node, message: Item) -> Turn:
+        role = _ROLES.get(message.role or "", "assistant")
+        if role == "assistant":
+            return Turn(role, ())
+        runs = text_runs(node, b"content", message.content)
+        return tool_turn(runs) if role == "tool" else Turn(role, [Text(run) for run in runs])
+
+
+def tool_turn(result: Runs, texts: Runs | None = None) -> Turn:
+    return Turn("tool", [Text(run) for run in texts or ()], Text(result[-1]) if result else None)
+
+
+def _without_billing_line(parts: list[StringPart]) -> list[StringPart]:
+    first = parts[0]
+    line = _BILLING_LINE.match(first.raw)
+    if line is None:
+        return parts
+    if line.end() == first.size or first.block is not None:
+        return parts[1:]
+    return [StringPart(first.node, skip=line.end()), *parts[1:]]

@@ -1,0 +1,148 @@
+"""Edits JSON by splicing. What is not edited keeps its bytes: key order, number spelling, escapes and white space."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+
+import msgspec
+from msgspec import Raw
+
+from sors_proxy.planner.prompt import Part, Text
+
+Edit = tuple[int, int, bytes]
+Chunks = list[bytes | memoryview]
+
+split_array = msgspec.json.Decoder(list[Raw]).decode
+_BETWEEN_ITEMS = re.compile(rb"[\s,]*")
+
+
+class CannotSplice(ValueError):
+    """The place of a value in the body is not certain."""
+
+
+@cache
+def _key_pattern(key: bytes) -> re.Pattern[bytes]:
+    return re.compile(rb'"%b"\s*:\s*' % key)
+
+
+class Node:
+    """A JSON value. Where it lies in the body is worked out only if it is edited."""
+
+    __slots__ = ("_key", "_parent", "_start", "body", "raw")
+
+    def __init__(self, body: bytes, raw: Raw | bytes, parent: "Node | Array | None" = None, key: bytes | int = 0) -> None:
+        self.body, self.raw, self._parent, self._key = body, raw, parent, key
+        self._start = 0 if parent is None else -1
+
+    def member(self, key: bytes, raw: Raw | bytes) -> "Node":
+        return Node(self.body, raw, self, key)
+
+    @property
+    def start(self) -> int:
+        if self._start < 0:
+            parent, key = self._parent, self._key
+            if isinstance(parent, Node) and isinstance(key, bytes):
+                self._start = parent.find_member(key, self.raw, len(self.raw))
+            elif isinstance(parent, Array) and isinstance(key, int):
+                self._start = parent.item_start(key)
+        return self._start
+
+    def find_member(self, key: bytes, opening: Raw | bytes, least_size: int, in_array: bool = False) -> int:
+        """Where the key is followed by `opening`. The true place is one such, so it is certain if there is no other."""
+        body, search = self.body, _key_pattern(key).search
+        at = self.start
+        end, found = at + len(self.raw), -1
+        while hit := search(body, at, end):
+            at = hit.end()
+            value = _skip_between(body, at + 1) if in_array and body[at] == 0x5B else at
+            if body.startswith(opening, value):  # type: ignore[arg-type]
+                if found >= 0:
+                    raise CannotSplice(key)
+                found, at = value, value + least_size
+        if found < 0:
+            raise CannotSplice(key)
+        return found
+
+
+class Array:
+    """The items of an object's member, already split."""
+
+    __slots__ = ("_key", "_owner", "_starts", "items")
+
+    def __init__(self, owner: Node, key: bytes, items: Sequence[Raw]) -> None:
+        self._owner, self._key, self.items = owner, key, items
+        self._starts: list[int] = []
+
+    def node(self, index: int) -> Node:
+        return Node(self._owner.body, self.items[index], self, index)
+
+    def item_start(self, index: int) -> int:
+        body, items, starts = self._owner.body, self.items, self._starts
+        if not starts:
+            starts.append(self._owner.find_member(self._key, items[0], sum(map(len, items)), in_array=True))
+        if index > 16 and len(starts) <= index:
+            # Nearly every client puts the same separator between all items.
+            gap = self.item_start(1) - starts[0] - len(items[0])
+            guess = starts[0] + sum(map(len, items[:index])) + gap * index
+            if body.startswith(items[index], guess):  # type: ignore[arg-type]
+                return guess
+        while len(starts) <= index:
+            starts.append(_skip_between(body, starts[-1] + len(items[len(starts) - 1])))
+        if index and not body.startswith(items[index], starts[index]):  # type: ignore[arg-type]
+            raise CannotSplice(self._key)
+        return starts[index]
+
+
+def _skip_between(body: bytes, at: int) -> int:
+    gap = _BETWEEN_ITEMS.match(body, at)
+    return gap.end() if gap else at
+
+
+class StringPart(Part):
+    """A string of the body, or the stretch of it from `skip` for `size` bytes."""
+
+    __slots__ = ("block", "node", "size", "skip")
+
+    def __init__(self, node: Node, block: Node | None = None, skip: int = 0, size: int | None = None) -> None:
+        self.node, self.block, self.skip = node, block, skip
+        self.size = len(node.raw) - 2 - skip if size is None else size
+        self.raw = bytes(memoryview(node.raw)[1 + skip : 1 + skip + self.size])
+        self.source = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        start = self.node.start + 1 + self.skip
+        return start, start + self.size
+
+
+def is_string(raw: Raw | bytes) -> bool:
+    return len(raw) > 1 and memoryview(raw)[0] == 0x22
+
+
+def is_array(raw: Raw | bytes) -> bool:
+    return len(raw) > 1 and memoryview(raw)[0] == 0x5B
+
+
+def edits_of(text: Text) -> list[Edit]:
+    parts = [part for part in text.parts if isinstance(part, StringPart)]
+    keys_follow = len(parts) > 1 and all(part.block is not None for part in parts)
+    edits = []
+    for part in parts:
+        source = part.source
+        if keys_follow and isinstance(source, StringPart) and source is not part and source.block and part.block:
+            body, (start, end) = source.node.body, source.span
+            block = body[source.block.start : start] + part.raw + body[end : source.block.start + len(source.block.raw)]
+            edits.append((part.block.start, part.block.start + len(part.block.raw), block))
+        else:
+            edits.append((*part.span, part.raw))
+    return edits
+
+
+def splice(body: bytes, edits: list[Edit]) -> Chunks:
+    view, at = memoryview(body), 0
+    chunks: Chunks = []
+    for start, end, replacement in sorted(edits):
+        chunks += (view[at:start], replacement)
+        at = end
+    chunks.append(view[at:])
+    return chunks

@@ -1,0 +1,104 @@
+"""A request body in, the body to forward out. The proxy, `sors analyze` and `sors verify` all call this."""
+
+import logging
+import re
+from fnmatch import translate
+from traceback import format_tb
+
+import msgspec
+
+from sors_proxy.apis import Api, ParsedBody
+from sors_proxy.apis.wire import CannotSplice, Chunks, splice
+from sors_proxy.planner import Planner, Reason
+from sors_proxy.planner.tags import CLOSING_TAG, handle_tags
+from sors_proxy.settings import Settings
+
+log = logging.getLogger("sors")
+
+_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, CannotSplice)
+
+
+class Draft:
+    """One request on its way through the rewriter."""
+
+    __slots__ = ("api", "body", "findings", "outcome", "parsed", "settled", "turn_would_help")
+
+    def __init__(self, api: Api, body: bytes) -> None:
+        self.api, self.body = api, body
+        self.parsed: ParsedBody | None = None
+        self.outcome = Reason.NO_GAIN
+        self.settled = False  # it goes as it came
+        self.turn_would_help = False
+        self.findings: list[tuple[bytes, Reason]] = []
+
+    @property
+    def model(self) -> str:
+        model = self.parsed.envelope.model if self.parsed else None
+        return model if isinstance(model, str) else ""
+
+    def settle(self, outcome: Reason) -> None:
+        self.outcome, self.settled = outcome, True
+
+    def chunks(self) -> Chunks:
+        """The body as it now stands."""
+        if self.settled or self.parsed is None:
+            return [self.body]
+        try:
+            edits = [edit for prompt in self.parsed.prompts for edit in prompt.edits()]
+        except CannotSplice:
+            self.settle(Reason.UNPARSED)
+            return [self.body]
+        return splice(self.body, edits) if edits else [self.body]
+
+
+class Rewriter:
+    def __init__(self, settings: Settings, explain: bool = False) -> None:
+        self.planner = Planner(settings.planner_options(), explain)
+        names = "|".join(translate(name.replace("[", "[[]")) for name in settings.skip_models)
+        self._skipped = re.compile(names, re.IGNORECASE) if names else None
+
+    def rewrite(self, api: Api, body: bytes) -> tuple[Draft, bytes]:
+        draft = self.open(api, body)
+        return draft, b"".join(self.plan(draft))
+
+    def open(self, api: Api, body: bytes, opted_out: bool = False) -> Draft:
+        """Parse the body and follow its tags. Nothing is learned yet: a cached response may make planning needless."""
+        draft, options = Draft(api, body), self.planner.options
+        try:
+            draft.parsed = api.parse(body)
+            if opted_out or (self._skipped and self._skipped.match(draft.model)):
+                draft.settle(Reason.OPTED_OUT)
+            elif options.tags and CLOSING_TAG.search(body):
+                outcomes = {handle_tags(prompt, options.annotate) for prompt in draft.parsed.prompts}
+                draft.outcome = next((o for o in (Reason.REORDERED, Reason.TAGS_REMOVED) if o in outcomes), Reason.NO_GAIN)
+        except Exception as error:
+            draft.settle(Reason.OPTED_OUT if opted_out else _blame(error))
+        return draft
+
+    def plan(self, draft: Draft) -> Chunks:
+        if draft.settled or draft.parsed is None:
+            return [draft.body]
+        options = self.planner.options
+        if not draft.parsed.prompts:
+            draft.outcome = Reason.LAYOUT_DEPENDENT
+        elif not options.auto_detect and draft.outcome is Reason.NO_GAIN:
+            draft.outcome = Reason.DISABLED
+        try:
+            for prompt in draft.parsed.prompts if options.auto_detect or options.into_turn else ():
+                plan = self.planner.plan(prompt)
+                if plan.outcome is Reason.REORDERED or draft.outcome is Reason.NO_GAIN:
+                    draft.outcome = plan.outcome
+                draft.turn_would_help |= plan.turn_would_help
+                draft.findings += plan.findings
+            return draft.chunks()
+        except Exception as error:  # a rewrite never fails a request
+            draft.settle(_blame(error))
+            return [draft.body]
+
+
+def _blame(error: Exception) -> Reason:
+    if isinstance(error, _UNREADABLE):
+        return Reason.UNPARSED
+    # Without its message, which could quote the prompt.
+    log.error("planning failed with %s\n%s", type(error).__name__, "".join(format_tb(error.__traceback__)))
+    return Reason.PLANNER_ERROR
