@@ -70,7 +70,9 @@ class Rewriter:
                 draft.settle(Reason.OPTED_OUT)
             elif options.tags and CLOSING_TAG.search(body):
                 outcomes = {handle_tags(prompt, options.annotate) for prompt in draft.parsed.prompts}
-                draft.outcome = next((o for o in (Reason.REORDERED, Reason.TAGS_REMOVED) if o in outcomes), Reason.NO_GAIN)
+                draft.outcome = next(
+                    (o for o in (Reason.REORDERED, Reason.TAGS_REMOVED) if o in outcomes), Reason.NO_GAIN
+                )
         except Exception as error:
             draft.settle(Reason.OPTED_OUT if opted_out else _blame(error))
         return draft

@@ -29,41 +29,81 @@ def _setting(default: T, kind: v.Kind, about: str) -> T:
 class Settings:
     """A field is its setting's name in lower case. It takes the value itself, or text as in the environment."""
 
-    vllm_backend: str = _setting("http://localhost:8000", v.HTTP_URL, "The engine. Any OpenAI-compatible server; https and a path prefix work.")
-    proxy_host: str = _setting("127.0.0.1", v.HOST, "The address to listen on. 0.0.0.0 opens the engine to the network.")
+    vllm_backend: str = _setting(
+        "http://localhost:8000", v.HTTP_URL, "The engine. Any OpenAI-compatible server; https and a path prefix work."
+    )
+    proxy_host: str = _setting(
+        "127.0.0.1", v.HOST, "The address to listen on. 0.0.0.0 opens the engine to the network."
+    )
     proxy_port: int = _setting(9000, v.whole(0, 65535), "The port to listen on; 0 takes a free one.")
-    proxy_workers: int = _setting(1, v.whole(1, 256), "Processes on that port. Above 1, auto-detect and the response cache need REDIS_URL.")
-    redis_url: str = _setting("", v.REDIS_URL, "Redis or Valkey, through which workers and replicas share what they learn and cache.")
+    proxy_workers: int = _setting(
+        1, v.whole(1, 256), "Processes on that port. Above 1, auto-detect and the response cache need REDIS_URL."
+    )
+    redis_url: str = _setting(
+        "", v.REDIS_URL, "Redis or Valkey, through which workers and replicas share what they learn and cache."
+    )
 
     enable_auto_detect: bool = _setting(True, v.SWITCH, "Learn from traffic what changes, and move it.")
     enable_tag_mode: bool = _setting(True, v.SWITCH, "Follow static, dynamic and query tags, and remove them.")
-    dynamic_placement: str = _setting("system", v.one_of("system", "turn"), "Where changing system text goes. With turn it goes past the history, which can change answers.")
-    enable_document_reorder: bool = _setting(False, v.SWITCH, "Reorder retrieved documents to repeat an order already sent, which can change answers.")
-    enable_order_annotations: bool = _setting(False, v.SWITCH, "Add one line that gives the original order, behind the static text.")
-    skip_models: tuple[str, ...] = _setting((), v.NAMES, "Models whose requests are forwarded byte for byte; * matches any text.")
-    stability_threshold: float = _setting(0.5, v.SHARE, "The share of an application's recent requests that must hold a block for it to be static.")
+    dynamic_placement: str = _setting(
+        "system",
+        v.one_of("system", "turn"),
+        "Where changing system text goes. With turn it goes past the history, which can change answers.",
+    )
+    enable_document_reorder: bool = _setting(
+        False, v.SWITCH, "Reorder retrieved documents to repeat an order already sent, which can change answers."
+    )
+    enable_order_annotations: bool = _setting(
+        False, v.SWITCH, "Add one line that gives the original order, behind the static text."
+    )
+    skip_models: tuple[str, ...] = _setting(
+        (), v.NAMES, "Models whose requests are forwarded byte for byte; * matches any text."
+    )
+    stability_threshold: float = _setting(
+        0.5, v.SHARE, "The share of an application's recent requests that must hold a block for it to be static."
+    )
     min_hits_for_static: int = _setting(2, v.whole(1, 10_000), "How often a block must have been seen to be static.")
-    min_block_length: int = _setting(50, v.whole(1), "The least static text, in characters, for which something is moved.")
-    max_block_history: int = _setting(10_000, v.whole(1), "Fingerprints held. The other tables of the planner are sized from it.")
+    min_block_length: int = _setting(
+        50, v.whole(1), "The least static text, in characters, for which something is moved."
+    )
+    max_block_history: int = _setting(
+        10_000, v.whole(1), "Fingerprints held. The other tables of the planner are sized from it."
+    )
 
     enable_prompt_cache: bool = _setting(False, v.SWITCH, "Replay the stored response to an exact repeat.")
     prompt_cache_capacity: int = _setting(1024, v.whole(1), "Entries in the response cache.")
     prompt_cache_ttl: float = _setting(300.0, v.seconds(), "How long an entry lives.")
     prompt_cache_max_bytes: int = _setting(256 << 20, v.SIZE, "Requests and responses in the cache, in all.")
-    prompt_cache_key_headers: tuple[str, ...] = _setting((), v.NAMES, "Further request headers that change your engine's answer.")
-    admin_token: str = _setting("", v.TEXT, "The bearer token for the cache's admin routes, which are refused without one.")
+    prompt_cache_key_headers: tuple[str, ...] = _setting(
+        (), v.NAMES, "Further request headers that change your engine's answer."
+    )
+    admin_token: str = _setting(
+        "", v.TEXT, "The bearer token for the cache's admin routes, which are refused without one."
+    )
 
-    backend_timeout: float = _setting(120.0, v.seconds(), "Silence from the engine after which a request fails. It never cuts a stream that flows.")
-    max_request_bytes: int = _setting(64 << 20, v.SIZE, "The largest body on the routes that are parsed, also after decompression.")
+    backend_timeout: float = _setting(
+        120.0, v.seconds(), "Silence from the engine after which a request fails. It never cuts a stream that flows."
+    )
+    max_request_bytes: int = _setting(
+        64 << 20, v.SIZE, "The largest body on the routes that are parsed, also after decompression."
+    )
     max_buffered_bytes: int = _setting(1 << 30, v.SIZE, "All request bodies held at once by one process. Past it, 503.")
     blocked_paths: tuple[str, ...] = _setting(_KEYLESS_ROUTES, v.PATHS, "Paths refused with 403, with all below them.")
-    shutdown_timeout: float = _setting(60.0, v.seconds(zero=True), "How long running requests get to finish after SIGTERM.")
+    shutdown_timeout: float = _setting(
+        60.0, v.seconds(zero=True), "How long running requests get to finish after SIGTERM."
+    )
 
-    dry_run: bool = _setting(False, v.SWITCH, "Forward every request byte for byte, with the response cache off, and report what Sors would save.")
+    dry_run: bool = _setting(
+        False,
+        v.SWITCH,
+        "Forward every request byte for byte, with the response cache off, and report what Sors would save.",
+    )
     record_file: str = _setting("", v.TEXT, "Append incoming requests to this file, for sors analyze.")
     record_max_bytes: int = _setting(1 << 30, v.SIZE, "The size at which recording stops.")
     enable_metrics: bool = _setting(True, v.SWITCH, "Serve the metrics and the dashboard.")
-    log_level: str = _setting("info", v.one_of("debug", "info", "warning", "error", warn="warning"), "debug logs a JSON line a request.")
+    log_level: str = _setting(
+        "info", v.one_of("debug", "info", "warning", "error", warn="warning"), "debug logs a JSON line a request."
+    )
 
     def __post_init__(self) -> None:
         for setting in SETTINGS:
@@ -78,7 +118,9 @@ class Settings:
     def load(cls, environment: Mapping[str, str], env_file: Path | None = None, **flags: Any) -> "Settings":
         """From the flags, then the environment, then the file."""
         found = {**(_read_env_file(env_file) if env_file else {}), **environment}
-        given = {setting.name: found[setting.name.upper()] for setting in SETTINGS if setting.name.upper() in found}
+        given: dict[str, Any] = {
+            setting.name: found[setting.name.upper()] for setting in SETTINGS if setting.name.upper() in found
+        }
         return cls(**given | flags)
 
     def planner_options(self) -> Options:
@@ -134,5 +176,7 @@ def _read_env_file(path: Path) -> dict[str, str]:
     for line in parse_stream(StringIO(text)):
         if line.error or (line.key is not None and line.value is None):
             blank = line.original.string[: -len(line.original.string.lstrip())].count("\n")
-            raise ConfigurationError(f"{path}, line {line.original.line + blank}: expected NAME=value, with any quote closed")
+            raise ConfigurationError(
+                f"{path}, line {line.original.line + blank}: expected NAME=value, with any quote closed"
+            )
     return {name.upper(): value or "" for name, value in dotenv_values(stream=StringIO(text)).items()}

@@ -80,7 +80,9 @@ def _http_url(text: str) -> str:
 def _redis_url(text: str) -> str:
     text = text if "://" in text or not text else f"redis://{text}"
     url = urlsplit(text)
-    _require(not text or url.scheme == "unix" or (url.scheme in ("redis", "rediss") and bool(url.hostname) and url.port != 0))
+    _require(
+        not text or url.scheme == "unix" or (url.scheme in ("redis", "rediss") and bool(url.hostname) and url.port != 0)
+    )
     return text
 
 
@@ -94,10 +96,14 @@ def _names(text: str) -> tuple[str, ...]:
 
 
 def _paths(text: str) -> tuple[str, ...]:
-    return () if text.lower() == "none" else tuple("/" + path.strip("/") for name in _names(text) for path in name.split())
+    return (
+        () if text.lower() == "none" else tuple("/" + path.strip("/") for name in _names(text) for path in name.split())
+    )
 
 
-SWITCH = Kind("true or false (also yes, no, on, off, 1, 0)", lambda text: _SWITCH[text.lower()], lambda on: str(on).lower())
+SWITCH = Kind(
+    "true or false (also yes, no, on, off, 1, 0)", lambda text: _SWITCH[text.lower()], lambda on: str(on).lower()
+)
 SIZE = Kind("a size above 0, in bytes or such as 64MiB", _size, _show_size)
 SHARE = Kind("a number from 0 to 1, such as 0.5", _share)
 HTTP_URL = Kind("an http or https URL without credentials or query, such as http://localhost:8000", _http_url)

@@ -70,12 +70,6 @@ def depends_on_layout(envelope: Envelope) -> bool:
     return envelope.add_generation_prompt is False or envelope.truncation not in (None, "disabled")
 
 
-def depends_on_engine_state(envelope: Envelope) -> bool:
-    e = envelope
-    stateful = e.previous_response_id or e.conversation or e.session_params or e.kv_transfer_params
-    return bool(stateful or e.background or e.store) or e.id_slot not in (None, -1)
-
-
 class EditablePrompt(Prompt, Protocol):
     def edits(self) -> list[Edit]: ...
 
@@ -83,6 +77,17 @@ class EditablePrompt(Prompt, Protocol):
 class ParsedBody(NamedTuple):
     envelope: Envelope
     prompts: Sequence[EditablePrompt]
+
+    @property
+    def depends_on_engine_state(self) -> bool:
+        e = self.envelope
+        stateful = e.previous_response_id or e.conversation or e.session_params or e.kv_transfer_params
+        return bool(stateful or e.background or e.store) or e.id_slot not in (None, -1)
+
+    @property
+    def choices(self) -> int:
+        """How many a whole answer has."""
+        return (self.envelope.n if isinstance(self.envelope.n, int) else 1) * max(1, len(self.prompts))
 
 
 class Usage(NamedTuple):
@@ -103,14 +108,14 @@ class Api(ABC):
         """From the first and the last bytes of an answer, streamed or not."""
 
     @abstractmethod
-    def _finished(self, events: list[Event], streamed: bool, request: ParsedBody) -> bool: ...
+    def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool: ...
 
-    def finished(self, answer: bytes, streamed: bool, request: ParsedBody) -> bool:
+    def finished(self, answer: bytes, streamed: bool, choices: int) -> bool:
         """Whether this is the whole of a successful answer."""
         try:
             events = list(_events(answer)) if streamed else [orjson.loads(answer)]
             failed = any(e.get("error") or "error" in (e.get("type"), e.get("object")) for e in events)
-            return bool(events) and not failed and self._finished(events, streamed, request)
+            return bool(events) and not failed and self._finished(events, streamed, choices)
         except (ValueError, TypeError, AttributeError, KeyError):
             return False
 

@@ -24,7 +24,9 @@ class Chat(Api):
 
     def parse(self, body: bytes) -> ParsedBody:
         envelope, root = _decode(body), Node(body, body)
-        return ParsedBody(envelope, (Transcript(b"chat", root, envelope, Array(root, b"messages", envelope.messages), []),))
+        return ParsedBody(
+            envelope, (Transcript(b"chat", root, envelope, Array(root, b"messages", envelope.messages), []),)
+        )
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
         start = tail.rfind(b'"usage"')
@@ -33,14 +35,17 @@ class Chat(Api):
         # llama.cpp streams its timings even when no usage was asked for.
         start = tail.rfind(b'"timings"')
         reused, computed = _reused(tail, start), _computed(tail, start)
-        return None if reused is None or computed is None else Usage(reused + computed, reused, _predicted(tail, start) or 0)
+        return (
+            None
+            if reused is None or computed is None
+            else Usage(reused + computed, reused, _predicted(tail, start) or 0)
+        )
 
-    def _finished(self, events: list[Event], streamed: bool, request: ParsedBody) -> bool:
+    def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool:
         finishes: dict[int, str | None] = {}
         for choice in (choice for event in events for choice in event.get("choices") or ()):
             index = choice.get("index", 0)
             if finishes.get(index) in (None, *_PROPER_FINISHES):
                 finishes[index] = choice.get("finish_reason") or finishes.get(index)
-        expected = (request.envelope.n or 1) * max(1, len(request.prompts))
-        proper = len(finishes) >= expected and all(finish in _PROPER_FINISHES for finish in finishes.values())
+        proper = len(finishes) >= max(1, choices) and all(finish in _PROPER_FINISHES for finish in finishes.values())
         return proper and (not streamed or events[-1] is DONE)

@@ -11,12 +11,14 @@ from sors_proxy.apis.chat import Chat
 from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
 from sors_proxy.planner.prompt import Text, Turn, unescape
 
-_LT, _GT, _BAR = rb"(?:<|\\u003[cC])", rb"(?:>|\\u003[eE])", rb"(?:\||\xef\xbd\x9c|\\u[fF][fF]5[cC])"
 # A chat template's token, with the role name and the line breaks that belong to it.
-_TEMPLATE_TOKEN = re.compile(
-    rb"(?=[<\[\\])(?:%b%b[^|<> ]{1,60}?%b%b|%b(?:\\?/?s|(?:start|end)_of_turn|[be]os|%b\\?/?SYS%b)%b|\[\\?/?(?:INST|SYSTEM_PROMPT)\])"
-    rb"(?:(?:system|developer|user|assistant|model)(?=\\n|%b%b))?(?:\\n)*" % (_LT, _BAR, _BAR, _GT, _LT, _LT, _GT, _GT, _LT, _BAR)
+_TOKEN = (
+    r"(?:LTBAR[^|<> ]{1,60}?BARGT|LT(?:\\?/?s|(?:start|end)_of_turn|[be]os|LT\\?/?SYSGT)GT"
+    r"|\[\\?/?(?:INST|SYSTEM_PROMPT)\])"
+    r"(?:(?:system|developer|user|assistant|model)(?=\\n|LTBAR))?(?:\\n)*"
 )
+_AS_JSON = {"LT": r"(?:<|\\u003[cC])", "GT": r"(?:>|\\u003[eE])", "BAR": r"(?:\||\xef\xbd\x9c|\\u[fF][fF]5[cC])"}
+_TEMPLATE_TOKEN = re.compile(re.sub("LT|GT|BAR", lambda found: _AS_JSON[found[0]], _TOKEN).encode())
 _OPENS_SYSTEM_TEXT = re.compile(rb"(?:system|developer)[^ ]{0,40}$|(?<!/)SYS")
 _MOST_PROMPTS = 1024
 
@@ -43,7 +45,9 @@ class RawPrompt:
         walls = [token.span() for token in _TEMPLATE_TOKEN.finditer(whole.raw)]
         edges = [0, *(edge for wall in walls for edge in wall), whole.size]
         stretches = sorted(zip(edges[::2], edges[1::2], strict=True), key=lambda span: span[0] - span[1])
-        texts = [Text([StringPart(node, None, a, b - a) if walls else whole]) for a, b in stretches if a < b or not walls]
+        texts = [
+            Text([StringPart(node, None, a, b - a) if walls else whole]) for a, b in stretches if a < b or not walls
+        ]
         start, end = stretches[0]
         self._around = whole.raw[:start] + rb"\n" + whole.raw[end:]
         is_system = bool(texts) and _OPENS_SYSTEM_TEXT.search(whole.raw[max(0, start - 60) : start].split(b" ")[-1])

@@ -53,7 +53,7 @@ class Messages(Api):
                 return Usage(computed + (cached or 0) + (_written(data, start) or 0), cached, _output(tail, last) or 0)
         return None
 
-    def _finished(self, events: list[Event], streamed: bool, request: ParsedBody) -> bool:
+    def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool:
         if not streamed:
             return events[0].get("stop_reason") in _PROPER_STOPS
         stops = [event["delta"].get("stop_reason") for event in events if event.get("type") == "message_delta"]

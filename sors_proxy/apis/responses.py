@@ -46,7 +46,9 @@ class Responses(Api):
     def parse(self, body: bytes) -> ParsedBody:
         envelope, root = _decode(body), Node(body, body)
         items = Array(root, b"input", () if isinstance(envelope.input, str) else envelope.input)
-        prompt = _Transcript(b"responses", root, envelope, items, text_runs(root, b"instructions", envelope.instructions))
+        prompt = _Transcript(
+            b"responses", root, envelope, items, text_runs(root, b"instructions", envelope.instructions)
+        )
         if isinstance(envelope.input, str):
             prompt.add_user_string([Text(run) for run in text_runs(root, b"input", _decode_string_input(body).input)])
         return ParsedBody(envelope, (prompt,))
@@ -56,7 +58,7 @@ class Responses(Api):
         prompt = _input(tail, start)
         return None if prompt is None else Usage(prompt, _cached(tail, start), _output(tail, start) or 0)
 
-    def _finished(self, events: list[Event], streamed: bool, request: ParsedBody) -> bool:
+    def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool:
         last = [event for event in events if event is not DONE][-1:]
         if streamed and (not last or last[0].get("type") not in ("response.completed", "response.incomplete")):
             return False

@@ -95,7 +95,7 @@ class Transcript:
 
     def turns_matching(self, pattern: re.Pattern[bytes]) -> Iterable[Turn]:
         messages = self._messages.items[self._first :]
-        return [self.turn(index) for index, raw in enumerate(messages) if pattern.search(raw)]  # type: ignore[call-overload]
+        return [self.turn(index) for index, raw in enumerate(messages) if pattern.search(raw)]
 
     def surroundings(self) -> str:
         return ""

@@ -30,7 +30,9 @@ class Node:
 
     __slots__ = ("_key", "_parent", "_start", "body", "raw")
 
-    def __init__(self, body: bytes, raw: Raw | bytes, parent: "Node | Array | None" = None, key: bytes | int = 0) -> None:
+    def __init__(
+        self, body: bytes, raw: Raw | bytes, parent: "Node | Array | None" = None, key: bytes | int = 0
+    ) -> None:
         self.body, self.raw, self._parent, self._key = body, raw, parent, key
         self._start = 0 if parent is None else -1
 
@@ -55,7 +57,7 @@ class Node:
         while hit := search(body, at, end):
             at = hit.end()
             value = _skip_between(body, at + 1) if in_array and body[at] == 0x5B else at
-            if body.startswith(opening, value):  # type: ignore[arg-type]
+            if body.startswith(opening, value):
                 if found >= 0:
                     raise CannotSplice(key)
                 found, at = value, value + least_size
@@ -84,11 +86,11 @@ class Array:
             # Nearly every client puts the same separator between all items.
             gap = self.item_start(1) - starts[0] - len(items[0])
             guess = starts[0] + sum(map(len, items[:index])) + gap * index
-            if body.startswith(items[index], guess):  # type: ignore[arg-type]
+            if body.startswith(items[index], guess):
                 return guess
         while len(starts) <= index:
             starts.append(_skip_between(body, starts[-1] + len(items[len(starts) - 1])))
-        if index and not body.startswith(items[index], starts[index]):  # type: ignore[arg-type]
+        if index and not body.startswith(items[index], starts[index]):
             raise CannotSplice(self._key)
         return starts[index]
 

@@ -8,7 +8,6 @@ from enum import Enum, auto
 from sors_proxy.planner import wordings as w
 from sors_proxy.planner.enclosures import (
     Element,
-    Line,
     fence_end,
     find_elements,
     is_opening_tag,
@@ -201,7 +200,9 @@ class _Parser:
         while self._wraps(last):
             last += 1
         span = (line.start, lines[last].end)
-        is_field = field_label(line.text) is not None and span[1] - span[0] < 400 and len(sentences(self.text, *span)) == 1
+        is_field = (
+            field_label(line.text) is not None and span[1] - span[0] < 400 and len(sentences(self.text, *span)) == 1
+        )
         kind = Kind.FIELDS if is_field else Kind.PROSE
         if previous is None or previous.kind is not kind or line.spaced:
             self._add(kind, index, last)
@@ -221,7 +222,12 @@ class _Parser:
             return None if field_label(line.text.strip("*_[]【】")) or statement(line.text) else (index, STYLED_HEADING)
         if not _is_title(line.text) or _is_item(line.text) or statement(line.text):
             return None
-        if not below.spaced and below.text[0] in "=-" and _RULE.fullmatch(below.text) and not w.FORWARD.within(line.text):
+        if (
+            not below.spaced
+            and below.text[0] in "=-"
+            and _RULE.fullmatch(below.text)
+            and not w.FORWARD.within(line.text)
+        ):
             return index + 1, 1 if below.text[0] == "=" else 2
         if line.text.isupper() and (line.spaced or ends_sentence(self.lines[index - 1].text)):
             return index, STYLED_HEADING
@@ -246,7 +252,7 @@ class _Parser:
         line, below = self.lines[index].text, self.lines[index + 1]
         if below.spaced or not 30 <= len(line) <= 130 or is_lead_in(line) or index + 1 in self.markers:
             return False
-        if not (below.text[0].isalnum() or below.text[0] in "\"“(") or _is_item(below.text) or ends_sentence(line):
+        if not (below.text[0].isalnum() or below.text[0] in '"“(') or _is_item(below.text) or ends_sentence(line):
             return False
         if field_label(below.text) and (field_label(line) or not below.text[0].islower()):
             return False

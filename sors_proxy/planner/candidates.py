@@ -14,7 +14,9 @@ from sors_proxy.planner.tables import fingerprint
 
 _CONTAINERS = (Kind.LIST, Kind.ELEMENT, Kind.FENCE, Kind.ENCLOSED, Kind.FIELDS)
 # What a clock or an id has, and most prose does not. It begins with a digit, which the regex engine finds quickly.
-_CLOCK_OR_ID_HINT = re.compile(r"[0-9](?:[:：/.-][0-9]|[0-9a-f-]{4}|[a-fA-Z]|[年月时時]|(?<=2)0[2-9][0-9]|\.? [A-Z]|, 2)")
+_CLOCK_OR_ID_HINT = re.compile(
+    r"[0-9](?:[:：/.-][0-9]|[0-9a-f-]{4}|[a-fA-Z]|[年月时時]|(?<=2)0[2-9][0-9]|\.? [A-Z]|, 2)"
+)
 _WEEKDAY_HINTS = ("oday is", "今天是", "今日は")
 _HAS_DIGIT = re.compile(r"\S*\d\S*")
 
@@ -47,7 +49,9 @@ def find_candidates(text: str, blocks: list[Block]) -> list[Candidate]:
     index = 0
     while index < len(blocks):
         block = blocks[index]
-        whole = _passages(text, blocks, index) or (_container(text, blocks, index) if block.kind in _CONTAINERS else None)
+        whole = _passages(text, blocks, index) or (
+            _container(text, blocks, index) if block.kind in _CONTAINERS else None
+        )
         if whole is not None:
             while found and found[-1].end > whole.start:
                 found.pop()

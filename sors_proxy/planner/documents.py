@@ -92,7 +92,9 @@ def _find(text: str, blocks: list[Block], presented: bool = False, depth: int = 
     """The first run of siblings that is presented as reference material, and whether each is an element."""
     for index, block in enumerate(blocks):
         label = text[max(blocks[index - 1].start, blocks[index - 1].end - 120) : blocks[index - 1].end] if index else ""
-        labelled = bool(index) and (is_lead_in(label) or blocks[index - 1].kind is Kind.HEADING or w.FORWARD.within(label))
+        labelled = bool(index) and (
+            is_lead_in(label) or blocks[index - 1].kind is Kind.HEADING or w.FORWARD.within(label)
+        )
         introduced = (presented and not index) or (labelled and _is_reference(label))
         if block.kind is Kind.ELEMENT and block.element is not None:
             name = block.element.name

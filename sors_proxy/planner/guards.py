@@ -22,7 +22,8 @@ _ID_NAMES = w.REQUEST_NOUN | w.DATA_NOUN | w.Wording("ids?, identifier")
 _CONTAINER_NAMES = w.DATA_NOUN | w.REFERENCE | w.Wording("list, table, json, block, section, text, items?, code")
 _COUNTED_BLOCK = w.Wording("section, paragraph, block, list, table, abschnitt, 段")
 _NOT_A_NOUN = w.Wording("""
-    is, are, was, were, has, have, must, should, may, can, will, means, to, for, when\\w*, as, in, if, with, and, only""")
+    is, are, was, were, has, have, must, should, may, can, will, means, to, for, when\\w*, as, in, if, with, and,
+    only""")
 _COMMON = w.CLOCK_FILLER | w.FORWARD | w.INSTRUCTS | w.Wording("about, from, with, this, these, are, what, know")
 
 
@@ -238,7 +239,11 @@ class Guards:
                 return Reason.PINNED_BY_REFERENCE
             if is_rule and w.OVERRIDE.is_all_of(found):
                 return Reason.PINNED_BY_SEQUENCE
-            if is_rule and w.COUNT.is_all_of(found) and _COUNTED_BLOCK.within(found):
+            if (
+                is_rule
+                and w.COUNT.is_all_of(found)
+                and _COUNTED_BLOCK.pattern.search(self.text, start, start + len(found))
+            ):
                 return Reason.PINNED_BY_COUNT
             if slot.end <= start < landing and w.BACK.is_all_of(found):
                 vague = is_rule and w.GIVEN_ABOVE.within(window) and not w.STANDING_NOUN.within(window)

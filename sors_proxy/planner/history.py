@@ -95,7 +95,9 @@ class Family:
         if not shift:
             return
         memory = self._memory
-        self.presence = presence = {atom: kept for atom, bits in self.presence.items() if (kept := bits << shift & memory)}
+        self.presence = presence = {
+            atom: kept for atom, bits in self.presence.items() if (kept := bits << shift & memory)
+        }
         masks: dict[frozenset[bytes], int] = {}
         for age, atoms in enumerate(reversed(self._repeats), room):
             masks[atoms] = masks.get(atoms, 0) | 1 << age

@@ -2,6 +2,7 @@
 
 from bisect import bisect_left
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from sors_proxy.planner.blocks import Block, Kind, parse
@@ -36,12 +37,17 @@ class Outline:
 
     @cached_property
     def atoms(self) -> list[Atom]:
-        """Blocks, less the clocks in them. A block that is much of the text is cut finer, so one change costs little."""
+        """Blocks, less the clocks in them.
+
+        A block that is much of the text is cut finer, so one change costs little.
+        """
         clocks: dict[int, list[Candidate]] = {}
         for candidate in self.candidates:
             if candidate.shape is Shape.STATEMENT:
                 clocks.setdefault(candidate.first, []).append(candidate)
-        edges = sorted({edge for one in self.candidates if one.shape is not Shape.SECTION for edge in (one.start, one.end)})
+        edges = sorted(
+            {edge for one in self.candidates if one.shape is not Shape.SECTION for edge in (one.start, one.end)}
+        )
         long = min(_LONG_BLOCK, len(self.text) // 4)
         atoms = []
         for index, block in enumerate(self.blocks):
@@ -49,7 +55,7 @@ class Outline:
             cuts = [block.start, *edges[bisect_left(edges, block.start + 1) : bisect_left(edges, block.end)], block.end]
             if block.end - block.start > long:
                 cuts = sorted({*cuts, *self._finer(block)})
-            for start, end in zip(cuts, cuts[1:], strict=False):
+            for start, end in pairwise(cuts):
                 if start not in skipped and (piece := self.text[start:end].strip()):
                     atoms.append(Atom(start, end, fingerprint(piece.encode())))
         return atoms

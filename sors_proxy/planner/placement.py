@@ -15,7 +15,9 @@ def worth_moving(slots: list[Filled], least: int, before: tuple[Placed, ...] = (
     if all((one.slot.key, one.value) in places for one in slots):
         ordered.sort(key=lambda one: places[one.slot.key, one.value])
     for index, one in enumerate(ordered):
-        overtaken = sum(other.end - other.start for other in ordered[:index] if other.start > one.start and _lasts(other))
+        overtaken = sum(
+            other.end - other.start for other in ordered[:index] if other.start > one.start and _lasts(other)
+        )
         if one.slot.gain + overtaken >= least:
             return ordered
     return []
@@ -30,7 +32,8 @@ def belongs_past_history(one: Filled, last: Memory | None, has_history: bool, st
     if last is not None:
         for placed in last.placed:
             if placed.key == one.slot.key:
-                # Two conversations that open with the same words look alike for one turn, so there a change must be news.
+                # Two conversations that open with the same words look alike for one turn, so there a change must be
+                # news.
                 changed = placed.value != one.value and (one.novel or last.requests > 1)
                 return changed or placed.home != IN_SYSTEM
     return one.slot.history.restless and (one.novel if has_history else static_follows)

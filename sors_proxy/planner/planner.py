@@ -18,7 +18,9 @@ from sors_proxy.planner.shuffles import settle, shuffled_units
 from sors_proxy.planner.tables import Table, fingerprint
 from sors_proxy.planner.tools import ToolOrder, ToolOrders
 
-_COUNTS_TOOLS = w.Wording("the (?:first|second|third|last)(?: listed| available)? (?:tool|function), (?:tools|functions).{0,30} order")
+_COUNTS_TOOLS = w.Wording(
+    "the (?:first|second|third|last)(?: listed| available)? (?:tool|function), (?:tools|functions).{0,30} order"
+)
 _NOTHING = Memory()
 
 
@@ -33,9 +35,11 @@ class Plan:
 
     def note(self, reason: Reason) -> None:
         """Keep the reason that says most."""
-        if reason is Reason.REORDERED or self.outcome is Reason.NO_GAIN:
-            self.outcome = reason
-        elif self.outcome is Reason.LEARNING and reason is not Reason.NO_GAIN:
+        if (
+            reason is Reason.REORDERED
+            or self.outcome is Reason.NO_GAIN
+            or (self.outcome is Reason.LEARNING and reason is not Reason.NO_GAIN)
+        ):
             self.outcome = reason
 
 
@@ -122,7 +126,9 @@ class _Planning:
         wanted = before if before == sent or sorted(before) == sorted(sent) else orders.first_order(name, sent)
         if wanted == sent or len(set(sent)) < len(sent):
             return sent
-        if not before and _COUNTS_TOOLS.within(self._user_words() + (self.prompt.system.chars if self.prompt.system else "")):
+        if not before and _COUNTS_TOOLS.within(
+            self._user_words() + (self.prompt.system.chars if self.prompt.system else "")
+        ):
             self.plan.note(Reason.PINNED_BY_COUNT)
             return ()
         place = {tool: index for index, tool in enumerate(sent)}
@@ -133,7 +139,7 @@ class _Planning:
     def _read_system(self, last: Memory) -> Reading | None:
         text, reader, options = self.prompt.system, self.planner.reader, self.options
         if text is None or text.tagged is not None:
-            return text and self._read_tagged(text)
+            return self._read_tagged(text) if text else None
         if not options.auto_detect:
             return None
         if options.reorder_documents:
@@ -168,17 +174,23 @@ class _Planning:
             return None
         prompt, reader = self.prompt, self.planner.reader
         # What it shares with other requests is of use only behind the same earlier text.
-        earlier = [prompt.turn(index).identity for index in {0, prompt.turn_count - 2} if 0 <= index < prompt.turn_count - 1]
+        earlier = [
+            prompt.turn(index).identity for index in {0, prompt.turn_count - 2} if 0 <= index < prompt.turn_count - 1
+        ]
         scope = fingerprint(b"".join([b"user", self.scope, system.fixed if system else b"", *earlier]))
         if self.options.reorder_documents and is_new:
             self._order_documents(text, scope, self._context(), layouts)
-        reading = reader.recognise(text, scope) or reader.conclude(text, reader.learn(text, scope), context=self._context())
+        reading = reader.recognise(text, scope) or reader.conclude(
+            text, reader.learn(text, scope), context=self._context()
+        )
         self._report(text, reading)
         return reading
 
     def _order_documents(self, text: Text, scope: bytes, elsewhere: str, layouts: list[Layout]) -> None:
         check_size(text.raw)
-        result = self.planner.documents.plan(text.chars, scope, elsewhere, text is self.prompt.system, self.options.annotate)
+        result = self.planner.documents.plan(
+            text.chars, scope, elsewhere, text is self.prompt.system, self.options.annotate
+        )
         if result is not None:
             self._apply(text, result, layouts)
 
@@ -195,7 +207,11 @@ class _Planning:
             query_size = user.tail if user.verdict is not Reason.TEXT_UNDER_WORK else -1
         static_follows = bool(prompt.tools) or query_size >= 0
         homes: dict[bytes, Placed] = {}
-        if system.steady and (static_follows or self.has_history) and sum(o.end - o.start for o in slots) + 8 < len(text.raw):
+        if (
+            system.steady
+            and (static_follows or self.has_history)
+            and sum(o.end - o.start for o in slots) + 8 < len(text.raw)
+        ):
             for one in slots:
                 if not belongs_past_history(one, last, self.has_history, static_follows):
                     continue
@@ -246,7 +262,9 @@ class _Planning:
         if reading.verdict is not Reason.NO_GAIN:
             self.plan.note(reading.verdict)
         if self.planner.explain:
-            self.plan.findings += ((text.raw[o.start : o.end], o.slot.refusal or Reason.NO_GAIN) for o in reading.filled)
+            self.plan.findings += (
+                (text.raw[o.start : o.end], o.slot.refusal or Reason.NO_GAIN) for o in reading.filled
+            )
 
     def _found(self, text: Text, moved: list[Filled]) -> None:
         if self.planner.explain:

@@ -97,7 +97,9 @@ class Text:
             self._spread(layout)
             self.raw = BLANK_LINE.join([part.raw for part in self.parts])
         else:
-            cuts = [piece if isinstance(piece, bytes) else self._cut(*piece, layout.in_bytes) for piece in layout.pieces]
+            cuts = [
+                piece if isinstance(piece, bytes) else self._cut(*piece, layout.in_bytes) for piece in layout.pieces
+            ]
             self.raw = self.parts[0].raw = b"".join(cuts)
         self._chars = None
         self.changed = True

@@ -10,7 +10,9 @@ from sors_proxy.planner.sentences import is_lead_in, sentences, spell_out
 
 _LONGEST_PARAGRAPH = 600  # beyond it, the text is taken to have one paragraph a line
 _LONGEST_CUE = 30
-_COUNTED_LINE = w.Wording("the (?:first|last|opening|final|top) (?:line|sentence)s?, how many (?:lines|words|paragraphs)")
+_COUNTED_LINE = w.Wording(
+    "the (?:first|last|opening|final|top) (?:line|sentence)s?, how many (?:lines|words|paragraphs)"
+)
 
 
 def query_start(text: str, blocks: list[Block]) -> int | None:

@@ -125,12 +125,16 @@ class _Judgement:
         barrier = self._barrier(trusted=fixed == fixed_before)
         chars = self.outline.text
         spaces = [_space_that_leaves(chars, one.start, one.end, self.landing) for one, _ in self.chosen]
-        edges = [edge for (one, _), space in zip(self.chosen, spaces, strict=True) for edge in (one.start, one.end, *space)]
+        edges = [
+            edge for (one, _), space in zip(self.chosen, spaces, strict=True) for edge in (one.start, one.end, *space)
+        ]
         at_end = self.landing == len(chars)
         offset = text.byte_offsets(edges if at_end else [*edges, self.landing])
         filled = []
         for (one, refusal), (before, after) in zip(self.chosen, spaces, strict=True):
-            moved_too = sum(self._static(o.start, o.end) for o, no in self.chosen if one.end <= o.start < barrier and not no)
+            moved_too = sum(
+                self._static(o.start, o.end) for o, no in self.chosen if one.end <= o.start < barrier and not no
+            )
             gain = max(0, self._static(one.end, barrier) - moved_too)
             start, end = offset[one.start], offset[one.end]
             refusal = refusal or (Reason.NO_GAIN if one.start > barrier else None)
@@ -141,7 +145,9 @@ class _Judgement:
         steady = barrier == self.landing
         whole = b"" if filled else fingerprint(text.raw)
         assigns_work = bool(filled) and asks_for_work(chars[:_OPENING])
-        return Reading(filled, tail, fixed, self._static(0, self.landing), steady, self._verdict(barrier), whole, assigns_work)
+        return Reading(
+            filled, tail, fixed, self._static(0, self.landing), steady, self._verdict(barrier), whole, assigns_work
+        )
 
     def _static(self, start: int, end: int) -> int:
         return self._sums[bisect_left(self._starts, end)] - self._sums[bisect_left(self._starts, start)]
@@ -165,7 +171,9 @@ class _Judgement:
     def _is_part_of_query(self, index: int, landing: int) -> bool:
         block = self.outline.blocks[index]
         holds_slot = any(one.first <= index <= one.last for one in self.dynamic[:_MOST_SLOTS])
-        return bool(self.static) and not holds_slot and block.end <= landing and not self._static(block.start, block.end)
+        return (
+            bool(self.static) and not holds_slot and block.end <= landing and not self._static(block.start, block.end)
+        )
 
     def _choose(self) -> list[tuple[Candidate, Reason | None]]:
         """The dynamic slots ahead of the landing, none inside another, each with the reason why it must stay."""
@@ -194,14 +202,22 @@ class _Judgement:
     def _is_header(self, slot: Candidate) -> bool:
         """Metadata on lines of its own, near the top: not a line of the material."""
         text = self.outline.text
-        alone = (slot.start == 0 or text[slot.start - 1] == "\n") and text[slot.end : slot.end + 3].lstrip(" \t")[:1] in "\r\n"
-        return alone and is_metadata(text, slot) and self._static(0, slot.start) <= max(300, self._static(0, self.landing) // 2)
+        alone = (slot.start == 0 or text[slot.start - 1] == "\n") and text[slot.end : slot.end + 3].lstrip(" \t")[
+            :1
+        ] in "\r\n"
+        return (
+            alone
+            and is_metadata(text, slot)
+            and self._static(0, slot.start) <= max(300, self._static(0, self.landing) // 2)
+        )
 
     def _outside(self, spans: list[Span]) -> list[Atom]:
         end = len(self.outline.text) if self.context is None else self.landing
         edges = [0, *(edge for span in spans for edge in span), end]
         indexes = [bisect_left(self._starts, edge) for edge in edges]
-        return [atom for first, stop in zip(indexes[::2], indexes[1::2], strict=True) for atom in self.atoms[first:stop]]
+        return [
+            atom for first, stop in zip(indexes[::2], indexes[1::2], strict=True) for atom in self.atoms[first:stop]
+        ]
 
     def _unlearned(self) -> list[Candidate]:
         """Clocks that have changed, but not yet often enough to be sure."""

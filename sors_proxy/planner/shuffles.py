@@ -15,7 +15,9 @@ from sors_proxy.planner.sentences import is_lead_in
 from sors_proxy.planner.tables import fingerprint
 
 _MOST_UNITS = 256
-_CANDIDATE_ANSWERS = w.Wording("answers?, responses?, candidates?, options?, choices?, summary, messages?, turns?, events?")
+_CANDIDATE_ANSWERS = w.Wording(
+    "answers?, responses?, candidates?, options?, choices?, summary, messages?, turns?, events?"
+)
 
 
 def shuffled_units(parsed: Parsed) -> list[list[Span]]:
@@ -29,7 +31,10 @@ def shuffled_units(parsed: Parsed) -> list[list[Span]]:
     changing = [one for one in outline.candidates if one.shape is not Shape.STATEMENT and one.key in family.slots]
     for one in changing[:_MOST_UNITS]:
         if family.slots[one.key].dynamic and not _is_static(parsed, (one.start, one.end)):
-            names = [one.key if start < one.end and one.start < end else n for n, (start, end) in zip(names, units, strict=True)]
+            names = [
+                one.key if start < one.end and one.start < end else n
+                for n, (start, end) in zip(names, units, strict=True)
+            ]
     orders = family.see_order(fingerprint(b"".join(sorted(names))), tuple(names))
     if orders is None:
         return []

@@ -64,6 +64,8 @@ def _names_a_request(text: str) -> bool:
 
 
 def _leans_on_something(sentence: str) -> bool:
-    return '"' in sentence or w.CONTINUES.opens(sentence) or any(
-        wording.within(sentence) for wording in (w.CONDITION, w.BACK, w.FORWARD)
+    return (
+        '"' in sentence
+        or w.CONTINUES.opens(sentence)
+        or any(wording.within(sentence) for wording in (w.CONDITION, w.BACK, w.FORWARD))
     )

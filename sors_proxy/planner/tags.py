@@ -34,7 +34,11 @@ def handle_tags(prompt: Prompt, annotate: bool) -> Reason | None:
     found = [(text, is_system, _tagged_blocks(text)) for text, is_system in texts]
     if not any(block.tag in ("static", "dynamic") for _, _, blocks in found for block in blocks):
         return None
-    moved = [_lay_out(text, blocks, is_system, prompt.layout_matters, annotate) for text, is_system, blocks in found if blocks]
+    moved = [
+        _lay_out(text, blocks, is_system, prompt.layout_matters, annotate)
+        for text, is_system, blocks in found
+        if blocks
+    ]
     return Reason.REORDERED if any(moved) else Reason.TAGS_REMOVED
 
 
@@ -107,7 +111,9 @@ def _lay_out(text: Text, blocks: list[_Block], is_system: bool, in_place: bool, 
     if not is_system:
         blocks[-1] = blocks[-1]._replace(tag="last")
     sent = [trimmed for block in blocks if (trimmed := _trim(chars, block))]
-    ordered = sorted(sent, key=lambda block: (_RANK[block.tag], block.start - block.end if block.tag == "static" else 0))
+    ordered = sorted(
+        sent, key=lambda block: (_RANK[block.tag], block.start - block.end if block.tag == "static" else 0)
+    )
     if all(block.tag != "static" and block.tag != "dynamic" for block in sent):
         ordered = sent
     pieces: list[Piece] = []

@@ -50,4 +50,6 @@ def _name(tool: bytes) -> bytes:
     # Anthropic clients put `cache_control` on whichever tool comes last.
     if not tool.startswith(b"{"):
         return fingerprint(tool)
-    return fingerprint(b"\0".join([key.encode() + value for key, value in _fields(tool).items() if key != "cache_control"]))
+    return fingerprint(
+        b"\0".join([key.encode() + value for key, value in _fields(tool).items() if key != "cache_control"])
+    )

@@ -30,7 +30,7 @@ class Wording:
         return self.pattern.search(text.lower()) is not None
 
     def opens(self, text: str) -> bool:
-        return self.pattern.match(text.lstrip(" \t\r\n*_#>-•([\"“¿")[:120].lower()) is not None
+        return self.pattern.match(text.lstrip(' \t\r\n*_#>-•(["“¿')[:120].lower()) is not None
 
     def is_all_of(self, text: str) -> bool:
         return self.pattern.fullmatch(text.strip().lower()) is not None
@@ -42,13 +42,14 @@ class Wording:
 # Clocks and ids
 
 NOW = Wording("""
-    current(?:ly)?, now, today(?:['’]s)?, todays, present, local, utcnow, aktuelle?[snr]?, heute, heutige[sr]?, jetzt,
-    actuel(?:le)?s?, aujourd['’]hui, maintenant, nous sommes, actual(?:es)?, hoy, ahora, atual, hoje, agora, attual[ei],
-    corrente, oggi, adesso, текущ\\w+, сегодня\\w*, сейчас, 当前, 當前, 现在, 現在, 目前, 今天, 今日, 本日, 此刻, 只今, 현재, 오늘, 지금""")
+    current(?:ly)?, now, today(?:['’]s)?, todays, present, local, utcnow, aktuelle?[snr]?, heute, heutige[sr]?,
+    jetzt, actuel(?:le)?s?, aujourd['’]hui, maintenant, nous sommes, actual(?:es)?, hoy, ahora, atual, hoje, agora,
+    attual[ei], corrente, oggi, adesso, текущ\\w+, сегодня\\w*, сейчас, 当前, 當前, 现在, 現在, 目前, 今天, 今日,
+    本日, 此刻, 只今, 현재, 오늘, 지금""")
 CLOCK_NOUN = Wording("""
     times?, dates?, datetime, timestamp, clock, day, weekday, year, ts, datum, uhrzeit, zeit, zeitstempel, heure,
-    horodatage, fecha, hora, data(?= e\\b|:| atual| de hoje| di oggi| corrente), horário, ora, дата, дату, время, 时间戳?,
-    時間, 日期, 时刻, 時刻, 日時, 日付, タイムスタンプ, 시간, 시각, 날짜, 일시""")
+    horodatage, fecha, hora, data(?= e\\b|:| atual| de hoje| di oggi| corrente), horário, ora, дата, дату, время,
+    时间戳?, 時間, 日期, 时刻, 時刻, 日時, 日付, タイムスタンプ, 시간, 시각, 날짜, 일시""")
 CALENDAR = Wording("""
     (?:mon|tues|wednes|thurs|fri|satur|sun)day, mon, tues?, wed, thu(?:rs?)?, fri, sat, sun, jan(?:uary?)?,
     feb(?:ruary?)?, mar(?:ch)?, apr(?:il)?, ma[iy], jun[ei]?, jul[yi]?, aug(?:ust)?, sept?(?:ember)?, o[ck]t(?:ober)?,
@@ -74,51 +75,58 @@ REQUEST_NOUN = Wording("""
     请求, 会话, 追踪, 跟踪, 对话, リクエスト, セッション, トレース, 요청, 세션""")
 ID_FILLER = Wording("""
     ids?, uuid, identifier, number, no, x, this, has, was, message, opened, started, received, created, began, sent,
-    made, generated, issued, kennung, identifiant, identificador, идентификатор, 编号, 标识, 开始于, 番号, 開始, 번호""")
+    made, generated, issued, kennung, identifiant, identificador, идентификатор, 编号, 标识, 开始于, 番号, 開始,
+    번호""")
 # Enough to make a whole sentence a statement of the clock, whatever else it says.
 STATES_THE_CLOCK = Wording("""
-    current (?:local |utc |system )?(?:date|time|day)\\w*(?: (?:and|&) (?:date|time))?(?: in \\S+(?: \\S+)?)?(?: is|:),
-    today is, today['’]s date(?: is|:), (?:date|time) (?:right )?now is, (?:right )?now it is,
-    it(?: is|['’]s) (?:now|currently), heute ist, nous sommes le, hoy es, hoje é, oggi è, 今天是, 现在是, 当前时间, 現在時刻""")
+    current (?:local |utc |system )?(?:date|time|day)\\w*(?: (?:and|&) (?:date|time))?(?: in \\S+(?: \\S+)?)?(?:
+    is|:), today is, today['’]s date(?: is|:), (?:date|time) (?:right )?now is, (?:right )?now it is,
+    it(?: is|['’]s) (?:now|currently), heute ist, nous sommes le, hoy es, hoje é, oggi è, 今天是, 现在是, 当前时间,
+    現在時刻""")
 CONDITION = Wording("""
-    if, when(?:ever)?, unless, until, once, suppose, assume, assuming, pretend, imagine, example, e\\.g, say, in case,
-    wenn, falls, sofern, si, lorsque, cuando, se, caso, quando, если, когда, 如果, 若, 假设, 例如, もし, 場合, 例えば, 만약, 경우""")
+    if, when(?:ever)?, unless, until, once, suppose, assume, assuming, pretend, imagine, example, e\\.g, say,
+    in case, wenn, falls, sofern, si, lorsque, cuando, se, caso, quando, если, когда, 如果, 若, 假设, 例如, もし,
+    場合, 例えば, 만약, 경우""")
 
 # Pointers
 
 BACK = Wording("""
-    (?<!over\\sand\\s)above(?! (?:all|an?|the|sea|average|zero|\\d|[$€£]))(?:-\\w+)?, afore\\w+, preceding, foregoing,
-    (?:given|stated|listed|shown|provided|mentioned|named) (?:earlier|before|previously), just (?:given|mentioned),
-    previous (?:line|sentence|paragraph|section|block), the former, the latter, oben\\w*, obige\\w*, vorstehend\\w*,
-    ci-dessus, plus haut, susmentionné\\w*, précédent\\w*, arriba, anterior\\w*, acima, supracitad\\w+, sopra\\w*,
-    suddett\\w+, выше\\w*, 上述, 以上(?=[的所内信是为资])|^以上, 上面, 上文, 上方, 前述, 前面, 上記, 上の, 先述, 위의, 위에, 상기""")
+    (?<!over\\sand\\s)above(?! (?:all|an?|the|sea|average|zero|\\d|[$€£]))(?:-\\w+)?, afore\\w+, preceding,
+    foregoing, (?:given|stated|listed|shown|provided|mentioned|named) (?:earlier|before|previously),
+    just (?:given|mentioned), previous (?:line|sentence|paragraph|section|block), the former, the latter, oben\\w*,
+    obige\\w*, vorstehend\\w*, ci-dessus, plus haut, susmentionné\\w*, précédent\\w*, arriba, anterior\\w*, acima,
+    supracitad\\w+, sopra\\w*, suddett\\w+, выше\\w*, 上述, 以上(?=[的所内信是为资])|^以上, 上面, 上文, 上方, 前述,
+    前面, 上記, 上の, 先述, 위의, 위에, 상기""")
 GIVEN_ABOVE = Wording("""
     (?:given|provided|supplied|named|listed|shown|stated|specified|identified) above, oben (?:genannt|angegeben)\\w*,
     (?:indiqué|donné|fourni)\\w* (?:ci-dessus|plus haut), (?:indicad|dad)\\w+ (?:arriba|acima), indicat\\w sopra,
     указанн\\w+ выше, 上面(?:给出|提供), 上記で(?:示|指定)""")
 FORWARD = Wording("""
-    below, following, as follows, here(?: is| are|['’]s), next (?:line|block|section), folgende\\w*, unten\\w*,
-    nachstehend\\w*, hier (?:ist|sind), suivant\\w*, ci-dessous, voici, siguientes?, a continuación, abajo, seguintes?,
-    abaixo, a seguir, seguent[ei], qui sotto, ниже\\w*, следующ\\w+, 以下, 如下, 下面, 下列, 下記, 次の, 다음, 아래""")
+    below(?! (?:an?|the|sea|average|zero|\\d)), (?:the|all|any) following, following(?=:| is| are), as follows,
+    here(?: is| are|['’]s), next (?:line|block|section), folgende\\w*, unten\\w*, nachstehend\\w*,
+    hier (?:ist|sind), suivant\\w*, ci-dessous, voici, siguientes?, a continuación, abajo, seguintes?, abaixo,
+    a seguir, seguent[ei], qui sotto, ниже\\w*, следующ\\w+, 以下, 如下, 下面, 下列, 下記, 次の, 다음, 아래""")
 PLACE_IN_PROMPT = Wording("""
-    (?:top|start|beginning|head|bottom|end) of (?:this|the|these|your(?= system| instr| prompt))
-        (?:system )?(?:prompt|instructions|(?<=this\\s)message|(?<=system\\s)message),
-    (?:first|opening|top|last|final) (?:line|sentence|paragraph) (?:of (?:this|the prompt|the system|these)|above|here),
+    (?:top|start|beginning|head|bottom|end) of (?:this|the|these|your(?= system| instr| prompt)) (?:system
+    )?(?:prompt|instructions|(?<=this\\s)message|(?<=system\\s)message), (?:first|opening|top|last|final)
+    (?:line|sentence|paragraph) (?:of (?:this|the prompt|the system|these)|above|here),
     (?:given|shown|stated|listed|provided) at the (?:very )?(?:top|start|beginning),
     (?:everything|anything|all(?: the)?(?: text)?|nothing) (?:above|before this),
     (?:anfang|beginn|ende) diese[sr] (?:prompts?|nachricht|anweisung\\w*), ganz oben,
-    (?:début|haut|fin) de ce (?:prompt|message), (?:principio|inicio|final|início) de(?:l| este|ste) (?:prompt|mensaje),
-    inizio di questo (?:prompt|messaggio), в начале (?:этого )?(?:промпта|сообщения),
-    (?:提示词?|本消息|本文)的?(?:最?开头|顶部|第一行|末尾), 最上[方面], (?:プロンプト|メッセージ)の(?:冒頭|先頭|最初), 冒頭[のに], 맨 위""")
+    (?:début|haut|fin) de ce (?:prompt|message),
+    (?:principio|inicio|final|início) de(?:l| este|ste) (?:prompt|mensaje), inizio di questo (?:prompt|messaggio),
+    в начале (?:этого )?(?:промпта|сообщения), (?:提示词?|本消息|本文)的?(?:最?开头|顶部|第一行|末尾), 最上[方面],
+    (?:プロンプト|メッセージ)の(?:冒頭|先頭|最初), 冒頭[のに], 맨 위""")
 SCOPE = Wording("""
-    (?:everything|anything|all(?: the)? (?:text|content)|whatever)(?: that)?(?: comes| appears)? (?:below|after this|follows),
-    (?:rest|remainder) of this (?:prompt|message), from (?:here|this point) on\\w*, alles (?:folgende|ab hier),
-    tout ce qui suit, todo lo que sigue, всё ниже, 以下(?:所有|全部), 以下(?:は)?すべて""")
+    (?:everything|anything|all(?: the)? (?:text|content)|whatever)(?: that)?(?: comes| appears)? (?:below|after
+    this|follows), (?:rest|remainder) of this (?:prompt|message), from (?:here|this point) on\\w*,
+    alles (?:folgende|ab hier), tout ce qui suit, todo lo que sigue, всё ниже, 以下(?:所有|全部), 以下(?:は)?すべて""")
 PRONOUN = Wording("""
     it(?!(?: is|['’]s) (?:important|essential|critical|crucial|vital|okay|ok|fine|your|best|better|necessary)), its,
-    they, their, he, she, his, her, such, both, er, sie(?! sind), es, ihn, ihm, diese[rsmn]?, dies, das(?= ist| darf| muss),
-    ils?, elles?, celui\\S*, celle\\S*, cela, ceci, él, ella, est[eao]s?, es[eao], ele, ela, isso, ess[oa], quest[oa],
-    он[аои]?, его, её, это\\w*, 它, 他, 她, 该, 此, 其(?!他), 这(?!本|份手册), それ, その, これ, 彼, 그것, 그는, 이것, 해당""")
+    they, their, he, she, his, her, such, both, er, sie(?! sind), es, ihn, ihm, diese[rsmn]?, dies,
+    das(?= ist| darf| muss), ils?, elles?, celui\\S*, celle\\S*, cela, ceci, él, ella, est[eao]s?, es[eao], ele,
+    ela, isso, ess[oa], quest[oa], он[аои]?, его, её, это\\w*, 它, 他, 她, 该, 此, 其(?!他), 这(?!本|份手册), それ,
+    その, これ, 彼, 그것, 그는, 이것, 해당""")
 OBJECT_PRONOUN = Wording("(?<!keep\\s)(?<!make\\s)it, them, him, her, their, his")
 DEMONSTRATIVE = Wording("this, that, these, those, この")
 # What "this ..." names when it is not the text just before it.
@@ -126,104 +134,125 @@ STANDING_NOUN = Wording("""
     manual, guide, handbook, policy, policies, prompt, assistant, service, company, store, app, application, chat,
     conversation, role, rules?, instructions?, guidelines?, steps?, principles?, constraints?, examples?, tools?""")
 DATA_NOUN = Wording("""
-    information, info, details?, data, values?, context, header, metadata, fields?, facts?, records?, angaben, daten,
-    informationen, informations, données, información, datos, dados, данные, информаци\\w, 信息, 数据, 内容, 情報, 정보""")
+    information, info, details?, data, values?, context, header, metadata, fields?, facts?, records?, angaben,
+    daten, informationen, informations, données, información, datos, dados, данные, информаци\\w, 信息, 数据, 内容,
+    情報, 정보""")
 RULES_BELOW = Wording("""
-    (?:rules?|instructions?|guidelines?|steps?|polic(?:y|ies)|manual|sections?|text|everything) (?:below|that follows?),
-    next section, folgenden (?:regeln|anweisungen), (?:règles|instructions) ci-dessous, 以下(?:规则|说明), 以下の(?:ルール|指示)""")
+    (?:rules?|instructions?|guidelines?|steps?|polic(?:y|ies)|manual|sections?|text|everything) (?:below|that
+    follows?), next section, folgenden (?:regeln|anweisungen), (?:règles|instructions) ci-dessous,
+    以下(?:规则|说明), 以下の(?:ルール|指示)""")
 
 # Sequences and counts
 
 CONTINUES = Wording("""
-    otherwise, else, then, next, afterwards?, after (?:that|this), finally, lastly, second(?:ly)?, third(?:ly)?, instead,
-    if (?:so|not), in (?:that|this|which) case, therefore, thus, hence, so, consequently, as a result, however, but, and,
-    or, except, because, since then, by then, until then, which, (?:step|phase|stage) (?!1\\b|one)\\w+, (?:[2-9]|\\d\\d)[.)](?=\\s),
-    andernfalls, sonst, ansonsten, dann, danach, daher, deshalb, schritt [2-9], sinon, ensuite, puis, donc, étape [2-9],
-    de lo contrario, si no, luego, entonces, después, paso [2-9], caso contrário, senão, depois, altrimenti, poi, quindi,
-    иначе, затем, поэтому, шаг [2-9], 否则, 然后, 接着, 因此, 所以, 但是, 第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって,
-    그렇지, 그런 다음""")
+    otherwise, else, then, next, afterwards?, after (?:that|this), finally, lastly, second(?:ly)?, third(?:ly)?,
+    instead, if (?:so|not), in (?:that|this|which) case, therefore, thus, hence, so, consequently, as a result,
+    however, but, and, or, except, because, since then, by then, until then, which,
+    (?:step|phase|stage) (?!1\\b|one)\\w+, (?:[2-9]|\\d\\d)[.)](?=\\s), andernfalls, sonst, ansonsten, dann, danach,
+    daher, deshalb, schritt [2-9], sinon, ensuite, puis, donc, étape [2-9], de lo contrario, si no, luego, entonces,
+    después, paso [2-9], caso contrário, senão, depois, altrimenti, poi, quindi, иначе, затем, поэтому, шаг [2-9],
+    否则, 然后, 接着, 因此, 所以, 但是, 第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지,
+    그런 다음""")
 STEP = Wording("""
     (?:step|phase|stage|rule|part|option|example|case|round|schritt|étape|paso|passo|шаг) (?:\\d+|one|two|three|[a-e]),
     \\d\\d?[.)](?=\\s), first(?:ly)?(?=,), 第[一二三四五1-9]步, 步骤, ステップ, 手順, [一二三四五六七八九]、""")
 OVERRIDE = Wording("""
-    (?:later|earlier|last|subsequent|lower|higher)(?: \\w+){0,3} (?:overrid\\w+|wins?|supersedes?|prevails?|takes? (?:precedence|priority)),
-    (?:overrid|supersed)\\w+ (?:the |any |all )?(?:earlier|previous|preceding|prior|later) (?:ones?|rules?|values?|settings?|entries),
-    (?:order of|(?:de|in)creasing|(?:de|a)scending) (?:priority|precedence|importance), (?:first|last) match\\w*(?: rule)? (?:wins|applies),
-    spätere(?: \\w+){0,2} (?:überschreib\\w+|vorrang), (?:ultérieur|posterior|successiv)\\w+ (?:\\w+ )?(?:remplac|prév|anul|preval)\\w+,
-    более поздние, 后面的.{0,8}(?:覆盖|优先|为准), 以后者为准, 後の.{0,8}(?:優先|上書き), 나중.{0,8}우선""")
+    (?:later|earlier|last|subsequent|lower|higher)(?: \\w+){0,3} (?:overrid\\w+|wins?|supersedes?|prevails?|takes?
+    (?:precedence|priority)), (?:overrid|supersed)\\w+ (?:the |any |all )?(?:earlier|previous|preceding|prior|later)
+    (?:ones?|rules?|values?|settings?|entries),
+    (?:order of|decreasing|(?:de|a)scending) (?:priority|precedence|importance),
+    (?:first|last) match\\w*(?: rule)? (?:wins|applies), spätere(?: \\w+){0,2} (?:überschreib\\w+|vorrang),
+    (?:ultérieur|posterior|successiv)\\w+ (?:\\w+ )?(?:remplac|prév|anul|preval)\\w+, более поздние,
+    后面的.{0,8}(?:覆盖|优先|为准), 以后者为准, 後の.{0,8}(?:優先|上書き), 나중.{0,8}우선""")
 _SIBLING = (
     "(?:passage|document|doc|source|answer|response|candidate|option|paragraph|section|excerpt|result|item|block|"
     "snippet|chunk|skill|tool|function|example|text|entry|list|table|context|summary|one)s?"
 )
 COUNT = Wording(f"""
-    the (?:first|second|third|fourth|fifth|last|final|top|middle|\\d(?:st|nd|rd|th))(?: two| three| listed)? {_SIBLING},
-    {_SIBLING} (?:#|no\\.? |number )?(?:[1-9]|one|two|three)(?!\\d), (?:listed|comes?|appears?|shown) (?:first|last),
+    the (?:first|second|third|fourth|fifth|last|final|top|middle|\\d(?:st|nd|rd|th))(?: two| three| listed)?
+    {_SIBLING}, (?<!for\\s){_SIBLING} (?:#|no\\.? |number )?(?:[1-9]|one|two|three)(?!\\d),
+    (?:listed|comes?|appears?|shown) (?:first|last),
     (?:erste|zweite|dritte|letzte)[nsr]? (?:abschnitt|dokument|text|antwort|quelle|passage),
     (?:premi[eè]re?|deuxième|troisième|derni[eè]re?|primer[ao]?|segund[ao]|tercer[ao]?|últim[ao]|prim[oa]|second[oa])
-        (?:passage|document\\w*|texte?o?|réponse|respuesta|resposta|pasaje|source|fuente|section|sección),
-    (?:перв|втор|трет|последн)\\w+ (?:документ|отрыв|ответ|текст)\\w*,
-    (?:第[一二三四五\\d]|最后一)[个篇段份条], \\d(?:番目|つ目), (?:最初|最後)の(?:文書|段落|回答|資料), 번째""")
+    (?:passage|document\\w*|texte?o?|réponse|respuesta|resposta|pasaje|source|fuente|section|sección),
+    (?:перв|втор|трет|последн)\\w+ (?:документ|отрыв|ответ|текст)\\w*, (?:第[一二三四五\\d]|最后一)[个篇段份条],
+    \\d(?:番目|つ目), (?:最初|最後)の(?:文書|段落|回答|資料), 번째""")
 RANKING = Wording("""
-    the (?:index|indices|indexes|position|numbers?|letter|rank) of the (?:\\w+ ){0,3}(?:relevant|best|correct|matching|better),
+    the (?:index|indices|indexes|position|numbers?|letter|rank) of the (?:\\w+
+    ){0,3}(?:relevant|best|correct|matching|better),
     (?:with|return|give|output|by|its|their) (?:only )?(?:the |an? )?(?:index|indices|indexes|position|ordinal),
-    (?:by|its|their) numbers?, (?:reply|answer|respond)(?: with)? "?[1a]"?[,/]?(?: ?[2b],?)? or, cite.{0,40}\\[(?:\\d|n),
-    which(?: \\w+){0,3} is (?:the )?(?:better|best|more|most), (?:re)?rank, (?:same|given|original|this|that|correct) order,
-    in (?:the )?order(?! to| for), (?:sorted|ordered|ranked|listed) (?:by|from), chronological\\w*, most relevant first,
-    (?:newest|oldest|recent|best) first, reihenfolge, ordre, orden, ordem, порядк\\w, 顺序, 序号, 编号, 排序, 順番, 番号, 순서""")
+    (?:by|its|their) numbers?, (?:reply|answer|respond)(?: with)? "?[1a]"?[,/]?(?: ?[2b],?)? or,
+    cite.{0,40}\\[(?:\\d|n), which(?: \\w+){0,3} is (?:the )?(?:better|best|more|most), (?:re)?rank,
+    (?:same|given|original|this|that|correct) order, in (?:the )?order(?! to| for),
+    (?:sorted|ordered|ranked|listed) (?:by|from), chronological\\w*, most relevant first,
+    (?:newest|oldest|recent|best) first, reihenfolge, ordre, orden, ordem, порядк\\w, 顺序, 序号, 编号, 排序, 順番,
+    番号, 순서""")
 
 # Kinds of text
 
 WORK = Wording("""
     translate, proof-?read, (?:copy-?)?edit, review, revise, rewrite, rephrase, paraphrase, reformat, lint, debug,
-    refactor, correct, fix, polish, transcribe, redact, repeat, copy, convert, validate, critique, grade, spell-?check,
-    (?:find|spot) (?:the |any |all )?(?:bug|error|typo|mistake)s?, check (?:the |this |for )?(?:spelling|grammar|syntax),
-    übersetze\\w*, korrigiere\\w*, überarbeite\\w*, tradui[st]\\w*, corrige\\w*, relis\\w*, traduce, traduz\\w*, traduci,
-    revisa, correggi, переведи\\w*, исправь\\w*, отредактируй\\w*""")
+    refactor, correct, fix, polish, transcribe, redact, repeat, copy, convert, validate, critique, grade,
+    spell-?check, (?:find|spot) (?:the |any |all )?(?:bug|error|typo|mistake)s?,
+    check (?:the |this |for )?(?:spelling|grammar|syntax), übersetze\\w*, korrigiere\\w*, überarbeite\\w*,
+    tradui[st]\\w*, corrige\\w*, relis\\w*, traduce, traduz\\w*, traduci, revisa, correggi, переведи\\w*,
+    исправь\\w*, отредактируй\\w*""")
 WORK_ANYWHERE = Wording("""
     (?:you are|you['’]re|act as) an? (?:\\S+ ){0,4}(?:translator|proofreader|(?:copy-?)?editor|reviewer|linter),
     translation (?:engine|service|of this), (?:repeat|copy|return|reproduce) .{0,40}(?:verbatim|word for word),
     (?:you|please|is to|and|then) (?:will |must |should )?(?:translate|proofread|rewrite|copy-?edit|reformat),
     (?:you|please|is to) (?:edit|review|revise|correct|fix), übersetzer, traducteur, traductor, переводчик,
     翻译, 翻譯, 校对, 润色, 改写, 审阅, 翻訳, 校正, 添削, レビュー, 번역, 교정""")
-VERBATIM = Wording("exactly, verbatim, signature, sign off, template, disclaimer, footer, format, 原样, 格式, 署名, 形式")
+VERBATIM = Wording(
+    "exactly, verbatim, signature, sign off, template, disclaimer, footer, format, 原样, 格式, 署名, 形式"
+)
 ASKS = Wording("""
-    what\\S*, who\\S*, where, when, why, how, which, is, are, do, does, did, can, could, would, should, q(?=:), question,
-    query, task, user(?=:), human(?=:), frage, aufgabe, pregunta, pergunta, domanda, вопрос, 问题, 問題, 質問, 질문""")
+    what\\S*, who\\S*, where, when, why, how, which, is, are, do, does, did, can, could, would, should, q(?=:),
+    question, query, task, user(?=:), human(?=:), frage, aufgabe, pregunta, pergunta, domanda, вопрос, 问题, 問題,
+    質問, 질문""")
 INSTRUCTS = Wording("""
-    please, you, your, answer, reply, respond, summari[sz]e, explain, describe, list, name, give, tell, write, draft, find,
-    extract, identify, classify, compare, state, say, show, provide, use, using, based on, given, follow, keep, be, do not,
-    don['’]t, never, always, only, if, help, suggest, recommend, outline, cite, quote, return, output, generate, create,
-    decide, determine, make, now, remember, avoid, act, bitte, du, fasse?, erkläre\\w*, (?:be)?antworte\\w*, nenne\\w*,
-    tu, vous, résume\\w*, explique\\w*, répond\\w+, eres, resum[ae], explica, responde, responda, você, riassumi, spiega,
-    rispondi, ты, вы, ответь\\w*, объясни\\w*, 请, 請, 你, 您, 总结, 回答, 根据, 解释, あなた, .{0,80}(?:ください|なさい|せよ|세요), 당신""")
+    please, you, your, answer, reply, respond, summari[sz]e, explain, describe, list, name, give, tell, write,
+    draft, find, extract, identify, classify, compare, state, say, show, provide, use, using, based on, given,
+    follow, keep, be, do not, don['’]t, never, always, only, if, help, suggest, recommend, outline, cite, quote,
+    return, output, generate, create, decide, determine, make, now, remember, avoid, act, bitte, du, fasse?,
+    erkläre\\w*, (?:be)?antworte\\w*, nenne\\w*, tu, vous, résume\\w*, explique\\w*, répond\\w+, eres, resum[ae],
+    explica, responde, responda, você, riassumi, spiega, rispondi, ты, вы, ответь\\w*, объясни\\w*, 请, 請, 你, 您,
+    总结, 回答, 根据, 解释, あなた, .{0,80}(?:ください|なさい|せよ|세요), 당신""")
 DIALOGUE_LABEL = Wording("""
-    q, a, question, answer, input, output, response, assistant, ai, bot, agent reply, human, thought, action, observation,
-    label, frage, antwort, réponse, pregunta, respuesta, вопрос, ответ, 问题?, 答案?, 回答, 输入, 输出, 助手, 質問, 入力, 出力""")
+    q, a, question, answer, input, output, response, assistant, ai, bot, agent reply, human, thought, action,
+    observation, label, frage, antwort, réponse, pregunta, respuesta, вопрос, ответ, 问题?, 答案?, 回答, 输入, 输出,
+    助手, 質問, 入力, 出力""")
 DIRECTIVE = Wording("""
-    note, important, warning, caution, reminder, task, goal, objective, instructions?, rules?, guidelines?, role, persona,
-    identity, system(?: prompt)?, prompt, policy, constraints?, behaviou?r\\w*, steps?, procedure, workflow, style, tone,
-    hinweis, regeln, anweisungen, aufgabe, règles, consignes, reglas, instrucciones, regras, правила, 注意, 任务, 规则, 角色,
-    指令, ルール, 指示, 役割""")
+    note, important, warning, caution, reminder, task, goal, objective, instructions?, rules?, guidelines?, role,
+    persona, identity, system(?: prompt)?, prompt, policy, constraints?, behaviou?r\\w*, steps?, procedure,
+    workflow, style, tone, hinweis, regeln, anweisungen, aufgabe, règles, consignes, reglas, instrucciones, regras,
+    правила, 注意, 任务, 规则, 角色, 指令, ルール, 指示, 役割""")
 # Things that have a time, a name or an id of their own.
 RECORD = Wording("""
-    examples?, sample, incidents?, meetings?, appointments?, orders?(?! to), bookings?, reservations?, flights?, events?,
-    deadlines?, invoices?, receipts?, transactions?, payments?, shipments?, delivery, departure, arrival, sender,
-    recipient, e-?mail, letter, log, entry, outage, ticket, visit, interview, buyer, seller, patient, previous, last,
-    termin, beispiel, bestellung, réunion, exemple, commande, reunión, ejemplo, pedido, встреча, заказ, 会议, 订单, 事件, 示例,
-    预约, 会議, 注文, 予約, 例""")
+    examples?, sample, incidents?, meetings?, appointments?, orders?(?! to), bookings?, reservations?, flights?,
+    events?, deadlines?, invoices?, receipts?, transactions?, payments?, shipments?, delivery, departure, arrival,
+    sender, recipient, e-?mail, letter, log, entry, outage, ticket, visit, interview, buyer, seller, patient,
+    previous, last, termin, beispiel, bestellung, réunion, exemple, commande, reunión, ejemplo, pedido, встреча,
+    заказ, 会议, 订单, 事件, 示例, 预约, 会議, 注文, 予約, 例""")
 EXAMPLE = Wording("examples?, sample, template, beispiel\\w*, exemples?, ejemplos?, exemplos?, пример\\w*, 示例, 例")
-MAIL_LABEL = Wording("from, to, cc, bcc, subject, message-id, reply-to, von, an, betreff, objet, asunto, 发件人, 主题, 件名")
+MAIL_LABEL = Wording(
+    "from, to, cc, bcc, subject, message-id, reply-to, von, an, betreff, objet, asunto, 发件人, 主题, 件名"
+)
 GREETING = Wording("dear, hello, hi, sehr geehrte\\w*, liebe\\w*, cher, chère, estimad\\w+, 尊敬的, 亲爱的, 拝啓")
-UNTRUSTED = Wording("untrusted, unverified, unsafe, nicht vertrauens\\w+, non fiable, no confiable, 不可信, 不受信, 信頼できない")
+UNTRUSTED = Wording(
+    "untrusted, unverified, unsafe, nicht vertrauens\\w+, non fiable, no confiable, 不可信, 不受信, 信頼できない"
+)
 REFERENCE = Wording("""
-    contexts?, documents?, docs?, passages?, sources?, excerpts?, snippets?, chunks?, results?, references?, articles?,
-    memory, memories, knowledge, retrieved, relevant, background, notes, facts, material, information, kontext, dokumente?,
-    quellen?, auszüge, erinnerungen, contexte, extraits?, contexto, documentos?, contesto, контекст, документы?, 上下文,
-    参考, 资料, 文档, 记忆, 检索, 已知信息, 背景, コンテキスト, 資料, 文書, 記憶, 検索結果, 문맥, 참고, 문서""")
+    contexts?, documents?, docs?, passages?, sources?, excerpts?, snippets?, chunks?, results?, references?,
+    articles?, memory, memories, knowledge, retrieved, relevant, background, notes, facts, material, information,
+    kontext, dokumente?, quellen?, auszüge, erinnerungen, contexte, extraits?, contexto, documentos?, contesto,
+    контекст, документы?, 上下文, 参考, 资料, 文档, 记忆, 检索, 已知信息, 背景, コンテキスト, 資料, 文書, 記憶,
+    検索結果, 문맥, 참고, 문서""")
 AMBIENT = Wording("""
     context, environment, env, session, runtime, system, metadata, info\\w*, status, state, general, overview, setup,
     kontext, contexte, contexto, 环境, 上下文, 環境""")
 NARRATIVE = Wording("""
-    transcript, conversation, history, log, story, chapter, timeline, thread, steps?, verlauf, historique, 对话, 记录, 会話, 履歴""")
+    transcript, conversation, history, log, story, chapter, timeline, thread, steps?, verlauf, historique, 对话,
+    记录, 会話, 履歴""")
 BEGINS = Wording("begins?, beginning, starts?, anfang, beginnt?, début, inicio, начало, 开始, 開始, ここから, 시작")
 ENDS = Wording("ends?, ende, endet, fin, конец, 结束, 終了, ここまで, 끝")

@@ -1,0 +1,132 @@
+"""`sors demo`: the real proxy in front of a stand-in engine, or a real one."""
+
+import argparse
+import asyncio
+import secrets
+import sys
+from contextlib import AsyncExitStack, suppress
+from statistics import median
+from textwrap import shorten
+from typing import Any
+
+import aiohttp
+import orjson
+
+from sors_proxy.apis import CHAT
+from sors_proxy.cli.engine_client import add_engine_options, fetch_json, first_model, session
+from sors_proxy.cli.terminal import Progress
+from sors_proxy.demo import samples
+from sors_proxy.demo.probe import Probe, probe, serving
+from sors_proxy.demo.standin import create_standin
+from sors_proxy.insight.rendering import render
+from sors_proxy.rewriter import Rewriter
+from sors_proxy.server.app import create_app
+from sors_proxy.settings import Settings
+
+_LEARNING = 3  # two requests to see the clock change, and one to fill the cache in the new layout
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", metavar="URL", help="a real engine; default: a built-in stand-in")
+    add_engine_options(parser)
+    parser.add_argument("--port", default="0", help="for the proxy and its dashboard; default: a free one")
+    parser.add_argument(
+        "--keep",
+        action=argparse.BooleanOptionalAction,
+        default=sys.stdout.isatty(),
+        help="keep the dashboard up until Ctrl-C; the default in a terminal",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_demo(args))
+    return 0
+
+
+async def _demo(args: argparse.Namespace) -> None:
+    async with AsyncExitStack() as stack:
+        backend = args.backend or await stack.enter_async_context(serving(create_standin()))
+        settings = Settings(vllm_backend=backend, proxy_port=args.port)
+        proxy = await stack.enter_async_context(serving(create_app(settings), settings.proxy_port))
+        client = await stack.enter_async_context(session(args.api_key))
+        model = args.model or await first_model(client, settings.vllm_backend)
+        count = 8 if args.backend else 40
+        engine = (
+            settings.vllm_backend
+            if args.backend
+            else "a stand-in engine, which runs no model and only models a prefix cache"
+        )
+        print(f"Sending {count} requests direct, and {count} through Sors, to {engine}.\n", flush=True)
+        direct_traffic, traffic = _traffic(model, count), _traffic(model, count)
+        direct = await _send(client, settings.vllm_backend, direct_traffic)
+        proxied = await _send(client, proxy, traffic)
+
+        rewriter = Rewriter(settings)
+        forwarded = [rewriter.rewrite(CHAT, orjson.dumps(request))[1] for request in traffic]
+        _show("One prompt as the application sends it:", orjson.dumps(traffic[-1]))
+        _show("The same prompt as Sors forwards it:", forwarded[-1])
+        print(f"{f'From request {_LEARNING + 1} on':34}{'direct':>10}{'with Sors':>12}")
+        _compare(direct[_LEARNING:], proxied[_LEARNING:], real=bool(args.backend))
+        estimate = (await fetch_json(client, f"{proxy}/stats"))["estimated_reuse"]
+        if estimate:
+            print(
+                f"\nOver all requests, learning included, Sors estimates {estimate['as_sent']:.0%} reuse as sent and {estimate['sors']:.0%} with it."
+            )
+        print(
+            f"\nDashboard: {proxy}/sors/  "
+            + ("(Ctrl-C stops it)" if args.keep else "(stopping now; --keep keeps it up)"),
+            flush=True,
+        )
+        if args.keep:
+            await asyncio.Event().wait()
+
+
+def _traffic(model: str, count: int) -> list[dict[str, Any]]:
+    handbook = samples.handbook(5000, secrets.token_hex(3))
+    return [
+        {
+            "model": model,
+            "messages": [
+                {"role": "system", "content": f"{samples.clock(number)}\n\n{handbook}"},
+                {"role": "user", "content": samples.question(number)},
+            ],
+        }
+        for number in range(count)
+    ]
+
+
+async def _send(client: aiohttp.ClientSession, base: str, traffic: list[dict[str, Any]]) -> list[Probe]:
+    progress, probes = Progress(), []
+    for number, request in enumerate(traffic, 1):
+        progress.show(f"request {number} of {len(traffic)} to {base}")
+        probes.append(await probe(client, base, request))
+    progress.clear()
+    return probes
+
+
+def _show(title: str, body: bytes) -> None:
+    print(title)
+    for role, text in render(body).segments:
+        paragraphs = text.split("\n\n")
+        if len(paragraphs) > 4:
+            paragraphs[2:-1] = [f"[... {sum(map(len, paragraphs[2:-1])):,} more characters that never change ...]"]
+        for index, paragraph in enumerate(paragraphs):
+            mark = "   <-- changes" if paragraph.startswith("Current time") else ""
+            print(f"  {role if index == 0 else '':7}| {shorten(paragraph, 70, placeholder=' ...')}{mark}")
+    print()
+
+
+def _compare(direct: list[Probe], proxied: list[Probe], real: bool) -> None:
+    def reused(probes: list[Probe]) -> str:
+        usages = [p.usage for p in probes if p.usage and p.usage.cached is not None]
+        return f"{sum(u.cached or 0 for u in usages) / sum(u.prompt for u in usages):.1%}" if usages else "unknown"
+
+    print(f"{'Prompt tokens reused' + ('' if real else ' (modelled)'):34}{reused(direct):>10}{reused(proxied):>12}")
+    if real:
+        before, after = (1000 * median(p.first_token for p in probes) for probes in (direct, proxied))
+        print(f"{'Time to first token (median)':34}{before:>7.0f} ms{after:>9.0f} ms   {before / after:.1f}x")
+    if reused(proxied) == "unknown":
+        print(
+            "For cached tokens, start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report."
+        )

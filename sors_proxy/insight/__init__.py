@@ -1,0 +1,1 @@
+"""Evidence from traffic: the estimate of reuse, and what breaks a cache."""

@@ -1,0 +1,160 @@
+"""Wires the routes to their parts, and starts and stops those."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Coroutine, Sequence
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from aiohttp import hdrs, web
+from aiohttp.typedefs import Handler
+
+from sors_proxy.apis import API_BY_PATH, Api
+from sors_proxy.cache import PromptCache, PromptCacheConfig
+from sors_proxy.cache.stores import LocalStore, Store
+from sors_proxy.planner import sharing
+from sors_proxy.server import allocator
+from sors_proxy.server.admin import admin_routes
+from sors_proxy.server.caching import ResponseCache
+from sors_proxy.server.engine import MAX_HEADER_BYTES, Engine
+from sors_proxy.server.failures import Failure
+from sors_proxy.server.hooks import RequestHook, ResponseHook
+from sors_proxy.server.peers import Peers
+from sors_proxy.server.pipeline import Pipeline
+from sors_proxy.server.recorder import Recorder
+from sors_proxy.server.status import Status
+from sors_proxy.settings import Settings
+
+PIPELINE = web.AppKey("pipeline", Pipeline)
+WORKERS_FOLDER = web.AppKey("workers_folder", Path)
+
+_BURST = 16 << 20  # bodies held at once, after which freed memory is worth handing back
+
+
+def _without_request_text(record: logging.LogRecord) -> bool:
+    """aiohttp's parse errors quote the offending line, which may hold a credential."""
+    if record.exc_info and record.exc_info[0]:
+        record.msg, record.args = "%s: %s", (record.getMessage(), record.exc_info[0].__name__)
+        record.exc_info = record.exc_text = None
+    return True
+
+
+_http_log = logging.getLogger("sors.http")
+_http_log.addFilter(_without_request_text)
+
+
+def create_app(
+    settings: Settings | None = None,
+    *,
+    cache: PromptCache | None = None,
+    on_request: Sequence[RequestHook] = (),
+    on_response_complete: Sequence[ResponseHook] = (),
+) -> web.Application:
+    """The proxy as an aiohttp application. A `cache` stays the caller's, and wins over the settings."""
+    pipeline = Pipeline(settings or Settings(), tuple(on_request), tuple(on_response_complete))
+    status = Status(pipeline)
+    app = web.Application(
+        handler_args={
+            "handler_cancellation": True,
+            "auto_decompress": False,
+            "access_log": None,
+            "logger": _http_log,
+            "max_field_size": MAX_HEADER_BYTES,
+            "max_line_size": MAX_HEADER_BYTES,
+        }
+    )
+    app[PIPELINE] = pipeline
+
+    def to_engine(api: Api | None, path: str | None = None) -> Handler:
+        return partial(pipeline.handle, api=api, path=path)
+
+    expect = partial(_expect_continue, pipeline)
+    app.add_routes([web.post(path, to_engine(api), expect_handler=expect) for path, api in API_BY_PATH.items()])
+    app.add_routes(
+        [*status.routes(), *admin_routes(pipeline), web.get("/sors/backend/metrics", to_engine(None, "/metrics"))]
+    )
+    app.router.add_route("*", r"/{rest:[\s\S]*}", to_engine(None))
+    app.cleanup_ctx.append(partial(_lifetime, status, cache))
+    return app
+
+
+async def _expect_continue(pipeline: Pipeline, request: web.Request) -> web.StreamResponse | None:
+    """Refuse a body that is too large before the client sends it."""
+    try:
+        pipeline.bodies.check_length(request.content_length or 0)
+    except Failure:
+        response = await pipeline.handle(request, API_BY_PATH[request.path])
+        response.force_close()
+        return response
+    if request.headers[hdrs.EXPECT].lower() == "100-continue" and request.transport and request.version >= (1, 1):
+        request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+    return None
+
+
+async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Application) -> AsyncIterator[None]:
+    pipeline = app[PIPELINE]
+    settings = pipeline.settings
+    async with AsyncExitStack() as stack:
+
+        def run_beside(work: Coroutine[Any, Any, None]) -> None:
+            stack.push_async_callback(_stop, asyncio.create_task(work))
+
+        pipeline.engine = Engine(settings.vllm_backend)
+        stack.push_async_callback(pipeline.engine.close)
+        if settings.record_file:
+            pipeline.recorder = Recorder(settings.record_file, settings.record_max_bytes)
+            stack.callback(pipeline.recorder.close)
+        config = PromptCacheConfig(
+            settings.prompt_cache_capacity, settings.prompt_cache_ttl, settings.prompt_cache_max_bytes
+        )
+        store: Store = LocalStore(PromptCache(config) if own_cache is None else own_cache)
+        if settings.redis_url:
+            from sors_proxy.cache.redis_store import RedisStore
+            from sors_proxy.server.redis_link import FactExchange, RedisLink
+
+            link = RedisLink(settings.redis_url)
+            stack.push_async_callback(link.close)
+            store = RedisStore(link, config) if own_cache is None else store
+            pipeline.facts = facts = FactExchange(link, partial(_adopt, pipeline))
+            sharing.subscribe(pipeline.rewriter.planner, facts.tell)
+            await facts.catch_up()
+            run_beside(facts.follow())
+            run_beside(link.watch())
+        if (settings.enable_prompt_cache or own_cache is not None) and not settings.dry_run:
+            pipeline.cache = ResponseCache(store, settings.prompt_cache_key_headers)
+        if WORKERS_FOLDER in app:
+            status.peers = Peers(app[WORKERS_FOLDER], status.counters, status.gauges)
+            await status.peers.start()
+            stack.callback(status.peers.close)
+        run_beside(_keep_house(pipeline, status.peers))
+        yield
+        await pipeline.response_hooks.finish(5)
+
+
+async def _adopt(pipeline: Pipeline, facts: list[sharing.Fact]) -> None:
+    await pipeline.with_planner(partial(sharing.adopt, pipeline.rewriter.planner, facts))
+
+
+async def _stop(task: asyncio.Task[None]) -> None:
+    while not task.done():  # a library may swallow a cancellation that meets its own timeout
+        task.cancel()
+        await asyncio.wait([task], timeout=0.1)
+
+
+async def _keep_house(pipeline: Pipeline, peers: Peers | None) -> None:
+    exchanges, bodies = pipeline.exchanges, pipeline.bodies
+    for tick in count():
+        await asyncio.sleep(exchanges.interval)
+        exchanges.sweep()
+        pipeline.release_sent_bodies()
+        pipeline.meter.mark_timeline()
+        if pipeline.sampler is not None:
+            pipeline.sampler.refill(exchanges.interval)
+        if bodies.peak > bodies.held + _BURST:
+            bodies.peak = bodies.held
+            allocator.return_freed_memory()
+        if peers is not None and tick % 2:
+            peers.save()

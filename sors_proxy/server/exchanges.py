@@ -1,0 +1,64 @@
+"""The requests in progress. One periodic sweep times them all out, so a request and its chunks need no timers."""
+
+import asyncio
+from time import perf_counter
+from typing import Any
+
+from aiohttp import web
+
+from sors_proxy.apis import Api, Usage
+from sors_proxy.planner import Reason
+
+NOT_WAITING = -(1 << 29)  # an `idle` that no sweep brings to the limit
+
+
+class Exchange:
+    """One request and its response."""
+
+    __slots__ = (
+        "api", "cache", "complete", "first_byte", "held", "idle", "model", "outcome", "planning", "request_id",
+        "response", "started", "status", "task", "timed_out", "turn_would_help", "upload", "usage",
+    )  # fmt: skip
+
+    def __init__(self, api: Api | None) -> None:
+        self.api = api
+        self.task: asyncio.Task[Any] | None = asyncio.current_task()
+        self.started = perf_counter()
+        self.idle = 0  # sweeps since the peer that is awaited last made progress
+        self.timed_out = False
+        self.held = 0  # bytes of its body that count against the budget
+        self.upload: Any = None  # a large body, while it may still have to be sent again
+        self.response: web.StreamResponse | None = None  # once its headers have gone
+        self.status = 499  # the client left
+        self.complete = False
+        self.outcome = Reason.REFUSED
+        self.cache = self.model = self.request_id = ""
+        self.turn_would_help = False
+        self.planning = self.first_byte = 0.0
+        self.usage: Usage | None = None
+
+
+class Exchanges:
+    def __init__(self, timeout: float) -> None:
+        self.running: set[Exchange] = set()
+        self.draining = False
+        self.interval = min(timeout / 8, 0.5)
+        self._limit = timeout / self.interval
+
+    def sweep(self) -> None:
+        for exchange in self.running:
+            exchange.idle += 1
+            if exchange.idle > self._limit and exchange.task is not None and not exchange.timed_out:
+                exchange.timed_out = True
+                exchange.task.cancel()
+
+    async def drain(self, seconds: float) -> None:
+        """Refuse new requests, let the running ones finish, and cut what is left at the deadline."""
+        self.draining = True
+        deadline = perf_counter() + seconds
+        while self.running and perf_counter() < deadline:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+        for exchange in self.running:
+            if exchange.task is not None:
+                exchange.task.cancel()
+        await asyncio.sleep(0)

@@ -1,0 +1,46 @@
+"""Everything that is not planned goes to the engine with its method, raw path, query and streamed body."""
+
+from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
+
+from aiohttp import hdrs, web
+
+from sors_proxy.planner import Reason
+from sors_proxy.server.engine import end_to_end
+from sors_proxy.server.exchanges import Exchange
+from sors_proxy.server.relay import relay
+from sors_proxy.server.websockets import is_websocket, relay_websocket
+
+if TYPE_CHECKING:
+    from sors_proxy.server.pipeline import Pipeline
+
+
+async def pass_through(
+    pipeline: "Pipeline", request: web.Request, exchange: Exchange, path: str | None
+) -> web.StreamResponse:
+    path = path or request.rel_url.raw_path
+    pipeline.paths.check(path)
+    exchange.outcome = Reason.PASSTHROUGH
+    engine = pipeline.engine
+    if hdrs.UPGRADE in request.headers and is_websocket(request):
+        return await relay_websocket(request, engine, exchange, pipeline.settings.max_request_bytes)
+    headers = end_to_end(request.headers)
+    if exchange.request_id:
+        headers["X-Request-Id"] = exchange.request_id
+    arrived = request.content.is_eof()
+    if not arrived and request.content_length is not None:
+        headers[hdrs.CONTENT_LENGTH] = str(request.content_length)
+    url = engine.url(path, request.rel_url.raw_query_string)
+    body = (request.content.read_nowait() or None) if arrived else _stream(request, exchange)
+    answer = await engine.send(request.method, url, headers, body, repeatable=arrived)
+    del body
+    try:
+        return await relay(request, answer, exchange)
+    finally:
+        answer.release()
+
+
+async def _stream(request: web.Request, exchange: Exchange) -> AsyncIterator[bytes]:
+    async for chunk in request.content.iter_any():
+        exchange.idle = 0
+        yield chunk

@@ -1,0 +1,99 @@
+"""One serving process: its sockets, its event loop and its shutdown."""
+
+import asyncio
+import errno
+import gc
+import os
+import signal
+import socket
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from aiohttp import web
+
+from sors_proxy.errors import SorsError
+from sors_proxy.server import allocator
+from sors_proxy.server.app import PIPELINE, WORKERS_FOLDER, create_app
+from sors_proxy.settings import Settings
+
+_BACKLOG = 4096
+
+
+def listen(host: str, port: int) -> list[socket.socket]:
+    """On every address of the host: `localhost` often has two."""
+    sockets: list[socket.socket] = []
+    try:
+        for family, address in dict.fromkeys((info[0], info[4][0]) for info in socket.getaddrinfo(host, port)):
+            chosen = sockets[0].getsockname()[1] if sockets else port
+            try:
+                sockets.append(socket.create_server((address, chosen), family=family, backlog=_BACKLOG))
+            except OSError as error:
+                if (
+                    not (sockets or (family == socket.AF_INET6 and host == "localhost"))
+                    or error.errno == errno.EADDRINUSE
+                ):
+                    raise
+    except OSError as error:
+        cause = "no such host" if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0).lower()
+        raise SorsError(f"cannot listen on {host} port {port}: {cause}. Set PROXY_HOST or PROXY_PORT.") from None
+    return sockets
+
+
+def serve(
+    settings: Settings, sockets: list[socket.socket], ready: Callable[[], None], workers_folder: Path | None = None
+) -> None:
+    allocator.keep_freed_memory()
+    _allow_many_sockets()
+    try:
+        from uvloop import new_event_loop
+    except ImportError:
+        from asyncio import new_event_loop  # type: ignore[assignment]
+    with asyncio.Runner(loop_factory=new_event_loop) as runner:
+        runner.run(_serve(settings, sockets, ready, workers_folder))
+
+
+async def _serve(
+    settings: Settings, sockets: list[socket.socket], ready: Callable[[], None], workers_folder: Path | None
+) -> None:
+    app, loop, stop = create_app(settings), asyncio.get_running_loop(), asyncio.Event()
+    if workers_folder is not None:
+        app[WORKERS_FOLDER] = workers_folder
+    for number in (signal.SIGTERM, signal.SIGINT):
+        with suppress(NotImplementedError):  # Windows
+            loop.add_signal_handler(number, stop.set)
+    # Draining is done below, while the port still answers /health. aiohttp's own wait would only add to it.
+    runner = web.AppRunner(app, shutdown_timeout=0.5)
+    await runner.setup()
+    try:
+        for listener in sockets:
+            await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+        # What exists now lives as long as the process, and a request's objects die by reference count.
+        gc.freeze()
+        gc.set_threshold(20_000)
+        ready()
+        await _until(stop, orphaned_from=os.getppid() if workers_folder else None)
+        stop.clear()
+        draining = asyncio.create_task(app[PIPELINE].exchanges.drain(settings.shutdown_timeout))
+        # A second signal cuts the wait short. Workers ignore it: Ctrl-C reaches them directly and through their parent.
+        impatience = asyncio.create_task((asyncio.Event() if workers_folder else stop).wait())
+        await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        await runner.cleanup()
+
+
+async def _until(stop: asyncio.Event, orphaned_from: int | None) -> None:
+    while not stop.is_set() and orphaned_from in (None, os.getppid()):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(stop.wait(), 1)
+
+
+def _allow_many_sockets() -> None:
+    """A stream takes two descriptors, and the usual soft limit is 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else min(hard, 65536)), hard))

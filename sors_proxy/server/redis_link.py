@@ -1,0 +1,150 @@
+"""The connection to Redis or Valkey. While it is down or slow, Sors goes on alone and no request waits for it."""
+
+import asyncio
+import logging
+import os
+from collections import deque
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+
+from sors_proxy.cache.stores import StoreUnavailable
+from sors_proxy.errors import ConfigurationError
+from sors_proxy.planner.sharing import Fact, Forwarded
+
+try:
+    from redis.asyncio import Redis
+    from redis.asyncio.retry import Retry
+    from redis.backoff import NoBackoff
+    from redis.exceptions import RedisError
+except ImportError:
+    raise ConfigurationError('REDIS_URL needs the redis extra: pip install ".[redis]" in a clone of Sors') from None
+
+log = logging.getLogger("sors")
+
+_PATIENCE = 0.25  # seconds that a request may lose before Redis is given up on
+_ADMIN_PATIENCE = 120.0
+_RETRY_EVERY = 0.5
+# Conversations have a stream of their own, so that their number never pushes out what was learned.
+_STREAMS = {"sors:{facts}:v1:learned": 2_000, "sors:{facts}:v1:conversations": 20_000}
+_STREAM_LIFETIME = 24 * 3600
+_PUBLISH = """
+for at = 4, #ARGV, 2 do
+  local stream = tonumber(ARGV[at])
+  redis.call('XADD', KEYS[stream], 'MAXLEN', '~', ARGV[stream], '*', 'fact', ARGV[at + 1])
+end
+for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, ARGV[3]) end
+"""
+_FAULTS = (RedisError, OSError, TimeoutError)
+
+
+class RedisLink:
+    def __init__(self, url: str) -> None:
+        try:
+            self.client: Any = Redis.from_url(
+                url,
+                retry=Retry(NoBackoff(), 0),
+                protocol=2,
+                socket_timeout=None,
+                socket_connect_timeout=2,
+                max_connections=10_000,
+            )
+        except ValueError:
+            raise ConfigurationError(
+                "REDIS_URL is not allowed: use redis://[user:password@]host[:port][/database]"
+            ) from None
+        self.up = True
+        self._scripts: dict[str, Any] = {}
+
+    async def run(self, script: str, keys: list[str], args: list[Any], patient: bool = False) -> Any:
+        if not self.up and not patient:
+            raise StoreUnavailable("Redis is unavailable")
+        if script not in self._scripts:
+            self._scripts[script] = self.client.register_script(script)
+        try:
+            async with asyncio.timeout(_ADMIN_PATIENCE if patient and self.up else _PATIENCE):
+                return await self._scripts[script](keys, args)
+        except _FAULTS as error:
+            self.give_up(error)
+            raise StoreUnavailable(f"Redis is unavailable ({type(error).__name__})") from None
+
+    def give_up(self, error: BaseException) -> None:
+        if self.up:
+            log.warning("Redis is unavailable (%s); going on without it", type(error).__name__)
+        self.up = False
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_RETRY_EVERY)
+            if self.up:
+                continue
+            try:
+                async with asyncio.timeout(2):
+                    await self.client.connection_pool.disconnect(inuse_connections=False)
+                    await self.client.ping()
+            except _FAULTS:
+                continue
+            self.up = True
+            log.info("Redis is back; sharing resumes")
+
+    async def close(self) -> None:
+        await self.client.aclose()
+
+
+class FactExchange:
+    """Every process keeps a whole planner, and follows what the others learn through Redis streams."""
+
+    def __init__(self, link: RedisLink, adopt: Callable[[list[Fact]], Awaitable[None]]) -> None:
+        self.link, self._adopt = link, adopt
+        self._name = os.urandom(8)
+        self._outbox: deque[tuple[int, bytes]] = deque(maxlen=2_000)
+        self._positions: dict[str, bytes] = dict.fromkeys(_STREAMS, b"0")
+        self._decode = msgspec.msgpack.Decoder(Fact).decode
+
+    def tell(self, fact: Fact) -> None:
+        self._outbox.append((2 if isinstance(fact, Forwarded) else 1, self._name + msgspec.msgpack.encode(fact)))
+
+    async def publish(self) -> None:
+        """Awaited before a request is forwarded, so the others know of it before the client can send the next."""
+        if not self._outbox or not self.link.up:
+            return
+        facts = [self._outbox.popleft() for _ in range(len(self._outbox))]
+        try:
+            await self.link.run(
+                _PUBLISH, [*_STREAMS], [*_STREAMS.values(), _STREAM_LIFETIME, *(x for fact in facts for x in fact)]
+            )
+        except StoreUnavailable:
+            self._outbox.extendleft(reversed(facts))
+
+    async def catch_up(self) -> None:
+        """What the others learned before this process started."""
+        for _ in range(100):
+            if not await self._read(block_ms=None):
+                break
+
+    async def follow(self) -> None:
+        while True:
+            if self.link.up:
+                await self._read(block_ms=1000)
+            else:
+                await asyncio.sleep(_RETRY_EVERY / 5)
+
+    async def _read(self, block_ms: int | None) -> bool:
+        try:
+            async with asyncio.timeout(3 if block_ms else 1):
+                streams = await self.link.client.xread(self._positions, count=500, block=block_ms)
+        except _FAULTS as error:
+            self.link.give_up(error)
+            return False
+        facts = []
+        for stream, entries in streams or ():
+            self._positions[stream.decode()] = entries[-1][0]
+            for data in (fields.get(b"fact", b"") for _, fields in entries):
+                if data[:8] != self._name:
+                    try:
+                        facts.append(self._decode(data[8:]))
+                    except msgspec.DecodeError:
+                        log.debug("ignored a fact of a kind that this release does not know")
+        await self._adopt(facts)
+        return bool(streams)

@@ -1,0 +1,144 @@
+"""Sors' own pages: health, stats, metrics and the dashboard."""
+
+import asyncio
+import re
+from base64 import b64encode
+from functools import cache
+from hashlib import sha256
+from importlib.resources import files
+
+import orjson
+from aiohttp import web
+from multidict import CIMultiDict
+
+from sors_proxy import __version__
+from sors_proxy.cache.stores import Store, StoreUnavailable
+from sors_proxy.server import metrics, reports
+from sors_proxy.server.failures import Failure
+from sors_proxy.server.metrics import Figures
+from sors_proxy.server.peers import Peers
+from sors_proxy.server.pipeline import Pipeline
+
+_HEALTH_PATIENCE = 4.0  # SGLang takes over a second to answer
+
+
+def json_response(data: object, status: int = 200) -> web.Response:
+    body = orjson.dumps(data, option=orjson.OPT_NON_STR_KEYS)
+    return web.Response(
+        status=status, body=body, content_type="application/json", headers={"Cache-Control": "no-store"}
+    )
+
+
+async def cache_usage(store: Store) -> Figures:
+    limits = {"capacity": store.config.capacity, "max_bytes": store.config.max_bytes, "ttl": store.config.ttl}
+    try:
+        entries, size = await store.usage()
+    except StoreUnavailable:
+        return {"available": False, **limits}
+    return {"available": True, "entries": entries, "bytes": size, **limits}
+
+
+class Status:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline, self._settings = pipeline, pipeline.settings
+        self.peers: Peers | None = None
+
+    def routes(self) -> list[web.RouteDef]:
+        measured = {
+            "/metrics": self._prometheus,
+            "/metrics/json": self._json,
+            "/sors/": _dashboard,
+            "/sors": _to_dashboard,
+        }
+        return [
+            web.get("/health", self._health),
+            web.get("/sors/live", self._live),
+            web.get("/stats", self._stats),
+            *(
+                web.get(path, handler if self._settings.enable_metrics else _metrics_are_off)
+                for path, handler in measured.items()
+            ),
+        ]
+
+    def counters(self) -> Figures:
+        pipeline = self._pipeline
+        estimate = pipeline.sampler.estimate.totals if pipeline.sampler else {}
+        would = {str(outcome): count for outcome, count in pipeline.dry_run_outcomes.items()}
+        return pipeline.meter.figures() | {"estimate": dict(estimate), "dry_run": would}
+
+    async def gauges(self) -> Figures:
+        return {"in_flight": len(self._pipeline.exchanges.running), "workers": 1}
+
+    async def _figures(self) -> Figures:
+        pipeline, planner = self._pipeline, self._pipeline.rewriter.planner
+        figures = self.counters() | await self.gauges()
+        for other in await self.peers.others() if self.peers else ():
+            figures = metrics.add(figures, other)
+        # Workers share what they learn, and the cache, so one worker's view of those is the whole.
+        figures["blocks"] = await pipeline.with_planner(planner.reader.history.figures)
+        figures["conversations"] = len(planner.conversations)
+        figures["cache"] = await cache_usage(pipeline.cache.store) if pipeline.cache else None
+        return figures
+
+    async def _live(self, request: web.Request) -> web.Response:
+        return json_response({"status": "ok", "version": __version__})
+
+    async def _health(self, request: web.Request) -> web.Response:
+        pipeline = self._pipeline
+        draining = pipeline.exchanges.draining
+        engine: Figures = {"status": "down"}
+        try:
+            async with asyncio.timeout(_HEALTH_PATIENCE):
+                answer = await pipeline.engine.send("GET", pipeline.engine.url("/health", ""), CIMultiDict(), None)
+            answer.release()
+            # Not every compatible server has this route, but one that says so is up.
+            engine = {"status": "ok" if answer.status < 500 else "down", "http_status": answer.status}
+        except (Failure, TimeoutError) as error:
+            engine["error"] = str(error) or f"No answer within {_HEALTH_PATIENCE:g} seconds."
+        status = "draining" if draining else "ok" if engine["status"] == "ok" else "backend_down"
+        report = {
+            "status": status,
+            "proxy": {"status": "draining" if draining else "ok", "version": __version__},
+            "backend": engine,
+        }
+        if pipeline.facts is not None:
+            report["redis"] = {"status": "ok" if pipeline.facts.link.up else "down"}
+        return json_response(report, 200 if status == "ok" else 503)
+
+    async def _stats(self, request: web.Request) -> web.Response:
+        return json_response(reports.stats(await self._figures(), self._settings))
+
+    async def _json(self, request: web.Request) -> web.Response:
+        return json_response(reports.as_json(await self._figures(), self._settings))
+
+    async def _prometheus(self, request: web.Request) -> web.Response:
+        from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+        body = generate_latest(reports.Collector(await self._figures()))
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+
+async def _metrics_are_off(request: web.Request) -> web.Response:
+    return Failure(404, "metrics_disabled", "Metrics are off: ENABLE_METRICS is false.").response(request)
+
+
+async def _to_dashboard(request: web.Request) -> web.Response:
+    raise web.HTTPFound("sors/")
+
+
+async def _dashboard(request: web.Request) -> web.Response:
+    page, policy = _page()
+    return web.Response(
+        body=page, content_type="text/html", charset="utf-8", headers={"Content-Security-Policy": policy}
+    )
+
+
+@cache
+def _page() -> tuple[bytes, str]:
+    page = files("sors_proxy.server").joinpath("dashboard.html").read_bytes().replace(b"\r\n", b"\n")
+    script = b64encode(sha256(re.findall(rb"(?s)<script>(.*)</script>", page)[0]).digest()).decode()
+    return (
+        page,
+        f"default-src 'none'; script-src 'sha256-{script}'; "
+        "style-src 'unsafe-inline'; connect-src 'self'; img-src data:",
+    )

@@ -1,0 +1,69 @@
+"""Runs several workers on one port, and replaces any that dies."""
+
+import logging
+import multiprocessing
+import signal
+import socket
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from sors_proxy.errors import ConfigurationError, SorsError
+from sors_proxy.server.process import serve
+from sors_proxy.settings import Settings
+
+log = logging.getLogger("sors")
+
+_SETTLED = 1.0  # a worker that dies younger than this is not replaced at once
+
+
+def supervise(settings: Settings, sockets: list[socket.socket], ready: Callable[[], None]) -> int:
+    if sys.platform == "win32":
+        raise ConfigurationError("PROXY_WORKERS above 1 is not available on Windows: use 1")
+    context = multiprocessing.get_context("fork")
+    workers: dict[BaseProcess, float] = {}
+    stops = 0
+
+    def stop(number: int, frame: object) -> None:
+        nonlocal stops
+        stops += 1
+        for worker in list(workers):
+            worker.terminate() if stops == 1 else worker.kill()
+
+    with tempfile.TemporaryDirectory(prefix="sors-") as folder:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, stop)
+        ready()
+        status = 0
+        while workers or not stops:
+            while len(workers) < settings.proxy_workers and not stops:
+                worker = context.Process(target=_work, args=(settings, sockets, Path(folder)))
+                worker.start()
+                workers[worker] = time.monotonic()
+                if stops:
+                    worker.terminate()
+            ended = wait([worker.sentinel for worker in workers])
+            for dead in [worker for worker in workers if worker.sentinel in ended]:
+                dead.join()
+                age = time.monotonic() - workers.pop(dead)
+                if dead.exitcode == 2 and not stops:  # a setting is wrong, and would be for the next one too
+                    status = 2
+                    stop(0, None)
+                elif not stops:
+                    log.warning("worker %s ended with status %s; starting another", dead.pid, dead.exitcode)
+                    time.sleep(max(0.0, _SETTLED - age))
+    return status
+
+
+def _work(settings: Settings, sockets: list[socket.socket], folder: Path) -> None:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        serve(settings, sockets, lambda: None, folder)
+    except SorsError as error:
+        print(f"sors: {error}", file=sys.stderr)
+        sys.exit(2)
