@@ -13,7 +13,7 @@ import aiohttp
 import orjson
 
 from sors_proxy.apis import CHAT
-from sors_proxy.cli.engine_client import add_engine_options, fetch_json, first_model, session
+from sors_proxy.cli.engine_client import add_engine_options, first_model, session
 from sors_proxy.cli.terminal import Progress
 from sors_proxy.demo import samples
 from sors_proxy.demo.probe import Probe, probe, serving
@@ -68,11 +68,6 @@ async def _demo(args: argparse.Namespace) -> None:
         _show("The same prompt as Sors forwards it:", forwarded[-1])
         print(f"{f'From request {_LEARNING + 1} on':34}{'direct':>10}{'with Sors':>12}")
         _compare(direct[_LEARNING:], proxied[_LEARNING:], real=bool(args.backend))
-        estimate = (await fetch_json(client, f"{proxy}/stats"))["estimated_reuse"]
-        if estimate:
-            print(
-                f"\nOver all requests, learning included, Sors estimates {estimate['as_sent']:.0%} reuse as sent and {estimate['sors']:.0%} with it."
-            )
         print(
             f"\nDashboard: {proxy}/sors/  "
             + ("(Ctrl-C stops it)" if args.keep else "(stopping now; --keep keeps it up)"),
@@ -110,7 +105,9 @@ def _show(title: str, body: bytes) -> None:
     for role, text in render(body).segments:
         paragraphs = text.split("\n\n")
         if len(paragraphs) > 4:
-            paragraphs[2:-1] = [f"[... {sum(map(len, paragraphs[2:-1])):,} more characters that never change ...]"]
+            kept = [p for p in paragraphs if p.startswith(("Handbook", "Current time"))]
+            left_out = f"[... {len(text) - sum(map(len, kept)):,} more characters that never change ...]"
+            paragraphs = [line for p in kept for line in ([p, left_out] if p.startswith("Handbook") else [p])]
         for index, paragraph in enumerate(paragraphs):
             mark = "   <-- changes" if paragraph.startswith("Current time") else ""
             print(f"  {role if index == 0 else '':7}| {shorten(paragraph, 70, placeholder=' ...')}{mark}")

@@ -47,7 +47,7 @@ class _Record(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Record).decode
 
 
-def read_log(file: io.BufferedReader, most_bytes: int) -> Iterator[Logged | Skipped]:
+def read_log(file: "io.BufferedReader[Any]", most_bytes: int) -> Iterator[Logged | Skipped]:
     stream = io.BufferedReader(gzip.GzipFile(fileobj=file), _READ) if file.peek(2)[:2] == b"\x1f\x8b" else file
     line = 0
     try:
@@ -61,7 +61,7 @@ def read_log(file: io.BufferedReader, most_bytes: int) -> Iterator[Logged | Skip
         yield Skipped(line + 1, "the gzip file is damaged or cut off here; the rest was not read")
 
 
-def _lines(stream: io.BufferedReader, most_bytes: int) -> Iterator[tuple[int, bytes | str]]:
+def _lines(stream: "io.BufferedReader[Any]", most_bytes: int) -> Iterator[tuple[int, bytes | str]]:
     number = 0
     while line := stream.readline(most_bytes + 1):
         number += 1
@@ -73,7 +73,7 @@ def _lines(stream: io.BufferedReader, most_bytes: int) -> Iterator[tuple[int, by
             yield number, line
 
 
-def _values(stream: io.BufferedReader, most_bytes: int) -> Iterator[tuple[int, bytes | str]]:
+def _values(stream: "io.BufferedReader[Any]", most_bytes: int) -> Iterator[tuple[int, bytes | str]]:
     """The objects of an array, or objects that are printed over several lines each."""
     held, at, counted, line, depth, start = b"", 0, 0, 1, 0, 0
     while chunk := stream.read(max(_READ, len(held))):

@@ -116,6 +116,10 @@ class Family:
             and (bits & (1 << window) - 1).bit_count() >= self._options.stability_threshold * window
         )
 
+    def is_constant(self, atom: bytes) -> bool:
+        recent = (1 << min(self._window, self.requests)) - 1
+        return self.presence.get(atom, 0) & recent == recent
+
     def see_order(self, key: bytes, order: tuple[bytes, ...]) -> list[tuple[bytes, ...]] | None:
         """The orders in which these blocks have come, once there are enough to show that the client shuffles them."""
         if key not in self.orders and len(self.orders) >= 4:

@@ -165,7 +165,7 @@ class _Planning:
             self.planner.tagged_slots.put(fixed, history)
             value = fingerprint(text.raw[start:end])
             space = len(text.raw[:start]) - len(_without_trailing_space(text.raw[:start]))
-            slot = Slot(b"tagged", Shape.CONTAINER, history, None, 0, space)
+            slot = Slot(b"tagged", Shape.CONTAINER, history, None, 0, True, space)
             filled.append(Filled(slot, start, end, value, history.see(value)))
         return Reading(filled, 0, fixed, start, True, Reason.NO_GAIN)
 
@@ -213,7 +213,7 @@ class _Planning:
             and sum(o.end - o.start for o in slots) + 8 < len(text.raw)
         ):
             for one in slots:
-                if not belongs_past_history(one, last, self.has_history, static_follows):
+                if not one.slot.light or not belongs_past_history(one, last, self.has_history, static_follows):
                     continue
                 if not options.into_turn:
                     self.plan.turn_would_help = True

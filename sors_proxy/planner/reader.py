@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import accumulate
 
-from sors_proxy.planner.blocks import check_size
+from sors_proxy.planner.blocks import Kind, check_size
 from sors_proxy.planner.candidates import Candidate, Shape
 from sors_proxy.planner.guards import Guards, asks_for_work, is_metadata
 from sors_proxy.planner.history import Family, History, Sighting, SlotSighting
@@ -15,9 +15,12 @@ from sors_proxy.planner.prompt import Span, Text
 from sors_proxy.planner.query import query_refusal, query_start
 from sors_proxy.planner.reading import Filled, Reading, Slot
 from sors_proxy.planner.reasons import Reason
+from sors_proxy.planner.sentences import is_lead_in
 from sors_proxy.planner.tables import Table, fingerprint
 from sors_proxy.planner.templates import Template, Templates
 
+_LONGEST_QUERY = 600
+_MOST_STATIC_TO_CARRY = 2000  # past the history, where it would be computed again on every request
 _OPENING = 600  # where a prompt says what the job is
 _MOST_SLOTS = 32  # a text with more changing places than this is data, not a template
 
@@ -132,14 +135,11 @@ class _Judgement:
         offset = text.byte_offsets(edges if at_end else [*edges, self.landing])
         filled = []
         for (one, refusal), (before, after) in zip(self.chosen, spaces, strict=True):
-            moved_too = sum(
-                self._static(o.start, o.end) for o, no in self.chosen if one.end <= o.start < barrier and not no
-            )
-            gain = max(0, self._static(one.end, barrier) - moved_too)
             start, end = offset[one.start], offset[one.end]
             refusal = refusal or (Reason.NO_GAIN if one.start > barrier else None)
             history = self.family.slots[one.key]
-            slot = Slot(one.key, one.shape, history, refusal, gain, start - offset[before], offset[after] - end)
+            gain, light = self._gain(one, barrier), self._settled_opening(one) <= _MOST_STATIC_TO_CARRY
+            slot = Slot(one.key, one.shape, history, refusal, gain, light, start - offset[before], offset[after] - end)
             filled.append(Filled(slot, start, end, self.outline.print_of((one.start, one.end)), one.key in self.novel))
         tail = 0 if at_end else len(text.raw) - offset[self.landing]
         steady = barrier == self.landing
@@ -148,6 +148,23 @@ class _Judgement:
         return Reading(
             filled, tail, fixed, self._static(0, self.landing), steady, self._verdict(barrier), whole, assigns_work
         )
+
+    def _gain(self, slot: Candidate, barrier: int) -> int:
+        """The text behind it that the engine could then reuse: what is static, and slots that stay and seldom
+        change.
+        """
+        gain = self._static(slot.end, barrier)
+        for other, refusal in self.chosen:
+            if slot.end <= other.start < barrier:
+                lasting = refusal is not None and not self.family.slots[other.key].restless
+                gain += lasting * (other.end - other.start) - self._static(other.start, other.end)
+        return max(0, gain)
+
+    def _settled_opening(self, slot: Candidate) -> int:
+        """How much of a slot's beginning has been the same on every recent request."""
+        atoms = self.outline.atoms_within(slot.start, slot.end)
+        changing = (atom.start for atom in atoms if not self.family.is_constant(atom.print))
+        return next(changing, slot.start) - slot.start
 
     def _static(self, start: int, end: int) -> int:
         return self._sums[bisect_left(self._starts, end)] - self._sums[bisect_left(self._starts, start)]
@@ -159,30 +176,45 @@ class _Judgement:
         landing = query_start(text, self.outline.blocks)
         if landing is None:
             return len(text), Reason.NO_QUERY
-        # A query may take several paragraphs: whatever is new between the static text and the last of them.
-        index = bisect_right(self.outline.blocks, landing - 1, key=lambda block: block.start) - 1
-        while index > 0 and self._is_part_of_query(index, landing):
-            landing, index = self.outline.blocks[index].start, index - 1
+        landing = self._whole_query(landing)
         around = (self.context[:2000], self.context[2000:][-1000:], text[: min(landing, _OPENING)])
         if self.dynamic and any(map(asks_for_work, around)):
             return landing, Reason.TEXT_UNDER_WORK
         return landing, query_refusal(text[landing:], any(one.shape is Shape.ELEMENT for one in self.dynamic))
 
-    def _is_part_of_query(self, index: int, landing: int) -> bool:
+    def _whole_query(self, start: int) -> int:
+        """A query may take a few paragraphs: the new prose just ahead of its last one, with any lead-in to that."""
+        blocks = self.outline.blocks
+        index = first = bisect_right(blocks, start - 1, key=lambda block: block.start)
+        while first > 1 and self._is_new_prose(first - 1) and blocks[first - 1].end <= start:
+            first -= 1
+            if start - blocks[first].start > _LONGEST_QUERY:
+                return start  # that is material, not the query
+        if first == index or not self.static:
+            return start
+        above = blocks[first - 1]
+        if above.kind is Kind.HEADING:
+            return above.start
+        introduces = above.lines and is_lead_in(self.outline.text[slice(*above.lines[-1])])
+        return above.lines[-1][0] if introduces else blocks[first].start
+
+    def _is_new_prose(self, index: int) -> bool:
         block = self.outline.blocks[index]
-        holds_slot = any(one.first <= index <= one.last for one in self.dynamic[:_MOST_SLOTS])
-        return (
-            bool(self.static) and not holds_slot and block.end <= landing and not self._static(block.start, block.end)
-        )
+        is_slot = any(one.first <= index <= one.last and one.shape is not Shape.SECTION for one in self.dynamic)
+        return block.kind is Kind.PROSE and not is_slot and not self._static(block.start, block.end)
 
     def _choose(self) -> list[tuple[Candidate, Reason | None]]:
         """The dynamic slots ahead of the landing, none inside another, each with the reason why it must stay."""
         chosen: list[tuple[Candidate, Reason | None]] = []
         ahead = [one for one in self.dynamic if one.end <= self.landing][: 2 * _MOST_SLOTS]
+        outer: tuple[int, Reason | None] = (0, None)
         for one in ahead:
             if chosen and one.start < chosen[-1][0].end:
                 continue
             refusal = self.text_refusal or self._refusal(one)
+            if refusal is Reason.NOT_SELF_CONTAINED and one.start < outer[0]:
+                refusal = outer[1]  # it could go only with its section, so that is the reason to give
+            outer = (one.end, refusal) if one.shape is Shape.SECTION else outer
             if refusal is None or not any(one.start < other.start < one.end for other in ahead):
                 chosen.append((one, refusal))
         return chosen[:_MOST_SLOTS]
@@ -202,9 +234,8 @@ class _Judgement:
     def _is_header(self, slot: Candidate) -> bool:
         """Metadata on lines of its own, near the top: not a line of the material."""
         text = self.outline.text
-        alone = (slot.start == 0 or text[slot.start - 1] == "\n") and text[slot.end : slot.end + 3].lstrip(" \t")[
-            :1
-        ] in "\r\n"
+        behind = text[slot.end : slot.end + 3].lstrip(" \t")
+        alone = (slot.start == 0 or text[slot.start - 1] == "\n") and behind[:1] in "\r\n"
         return (
             alone
             and is_metadata(text, slot)

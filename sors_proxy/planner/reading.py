@@ -17,6 +17,7 @@ class Slot:
     history: SlotHistory
     refusal: Reason | None
     gain: int  # static characters that it stands in front of
+    light: bool  # it holds little that is static, so it loses little by going past the history
     # The white space that leaves with it, in escaped bytes.
     space_before: int = 0
     space_after: int = 0

@@ -72,7 +72,11 @@ def create_app(
         return partial(pipeline.handle, api=api, path=path)
 
     expect = partial(_expect_continue, pipeline)
-    app.add_routes([web.post(path, to_engine(api), expect_handler=expect) for path, api in API_BY_PATH.items()])
+    for path, api in API_BY_PATH.items():
+        if blocked := next(filter(pipeline.paths.blocks, (path, api.path)), None):
+            app.router.add_post(path, to_engine(None, blocked))
+        else:
+            app.router.add_post(path, to_engine(api), expect_handler=expect)
     app.add_routes(
         [*status.routes(), *admin_routes(pipeline), web.get("/sors/backend/metrics", to_engine(None, "/metrics"))]
     )

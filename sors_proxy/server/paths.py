@@ -27,6 +27,9 @@ class PathRules:
         self._blocked = tuple(_resolve(path)[0] for path in blocked)
         self._confined = backend_has_prefix
 
+    def blocks(self, path: str) -> bool:
+        return _resolve(path)[0].startswith(self._blocked)
+
     def check(self, raw_path: str) -> None:
         path, climbs = _resolve(raw_path)
         if path.startswith(self._blocked):

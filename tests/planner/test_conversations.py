@@ -1,0 +1,110 @@
+from tests.prompts import MANUAL, Bench, assistant, chat, clock, clocked, history, ident, question, system, tools, user
+
+
+def opening(n):
+    return user(f"{clock(n)}\n\n{MANUAL}\n\n{question(n)}")
+
+
+def test_history_is_forwarded_as_it_first_was():
+    bench = Bench()
+    early = bench.send(chat(opening(0)))["messages"][0]
+    late = bench.learn(lambda n: chat(opening(n + 1)))["messages"][0]
+    assert early == opening(0) and late != opening(6)
+    for sent, first in ((opening(0), early), (opening(6), late)):
+        assert bench.send(chat(sent))["messages"] == [first]
+        for turns in range(1, 5):
+            assert bench.send(chat(sent, assistant("ok"), *history(turns)))["messages"][0] == first
+
+
+def test_history_survives_regenerating_and_editing():
+    bench = Bench()
+    first = bench.learn(lambda n: chat(opening(n)))["messages"][0]
+    for rest in (history(1), history(2), history(3), history(2), [*history(2)[:-1], user("Something else?")]):
+        assert bench.send(chat(opening(5), assistant("ok"), *rest))["messages"][0] == first
+
+
+def test_a_running_conversation_keeps_its_system_text_when_a_slot_is_learned():
+    def request(session, turns):
+        return chat(system(f"<env>\ncwd: {ident(session)}\n</env>\n\n{MANUAL}"), *history(turns, f"s{session} "))
+
+    bench = Bench()
+    assert bench.learn(lambda session: request(session, 1)) != request(5, 1)
+    assert [bench.send(request(0, turns)) for turns in (2, 3)] == [request(0, 2), request(0, 3)]
+
+
+def test_tools_keep_their_first_order_and_their_key_order():
+    bench = Bench()
+    bench.send(chat(user("a"), tools=tools(*"abc")))
+    forwarded = bench.send(chat(user("b"), tools=tools(*"cab")))
+    assert repr(forwarded["tools"]) == repr(tools(*"abc"))
+    assert bench.send(chat(user("c"), tools=tools(*"cabd")))["tools"] == tools(*"cabd")
+
+
+def chat_turn(tick, turns, **fields):
+    return chat(system(f"{clock(tick)}\n\n{MANUAL}"), *history(turns), **fields)
+
+
+def test_by_default_system_text_stays_in_the_system_message_and_turn_is_suggested():
+    bench = Bench()
+    assert bench.learn(lambda n: chat_turn(n, n + 1)) == chat(system(f"{MANUAL}\n\n{clock(5)}"), *history(6))
+    assert bench.draft.turn_would_help
+    bench.learn(lambda n: chat(system(f"{MANUAL}\n\n{clock(n)}"), *history(n + 1, "x")))
+    assert bench.outcome == "turn_would_help"
+
+
+def test_under_turn_the_slot_opens_the_newest_user_message_and_no_old_value_is_kept():
+    forwarded = Bench(dynamic_placement="turn").learn(lambda n: chat_turn(n, n + 1))
+    assert forwarded == chat(system(MANUAL), *history(6)[:-1], user(f"{clock(5)}\n\n{question(5)}"))
+
+
+def test_under_turn_a_value_stays_in_its_message_until_it_changes():
+    bench = Bench(dynamic_placement="turn")
+    ticks = [0, 1, 2, 3, 3, 3, 4]
+    holders = []
+    for turn, tick in enumerate(ticks):
+        messages = bench.send(chat_turn(tick, turn + 1))["messages"]
+        holders.append([index for index, message in enumerate(messages) if "Current time" in message["content"]])
+    assert holders[3:] == [[7], [7], [7], [13]]
+
+
+def test_under_turn_the_slot_closes_the_newest_tool_result():
+    call = {
+        "role": "assistant",
+        "content": None,
+        "tool_calls": [{"id": "1", "type": "function", "function": {"name": "a", "arguments": "{}"}}],
+    }
+
+    def step(n):
+        steps = [
+            message
+            for i in range(n)
+            for message in (call, {"role": "tool", "tool_call_id": "1", "content": f"result {i}"})
+        ]
+        return chat(system(f"{clock(n)}\n\n{MANUAL}"), user("Go"), *steps, tools=tools("a"))
+
+    messages = Bench(dynamic_placement="turn").learn(step)["messages"]
+    assert messages[:-1] == [system(MANUAL), *step(5)["messages"][1:-1]]
+    assert messages[-1]["content"] == f"result 4\n\n{clock(5)}"
+
+
+def test_under_turn_a_slot_stays_in_the_system_text_when_nothing_static_follows():
+    assert Bench(dynamic_placement="turn").learn(clocked) == chat(system(f"{MANUAL}\n\n{clock(5)}"), user(question(5)))
+
+
+def test_under_turn_a_slot_goes_behind_static_user_text():
+    intro = "You answer questions about the rules."
+    forwarded = Bench(dynamic_placement="turn").learn(
+        lambda n: chat(system(f"{intro}\n{clock(n)}"), user(f"{MANUAL}\n\n{question(n)}"))
+    )
+    assert forwarded == chat(system(intro), user(f"{MANUAL}\n\n{clock(5)}\n\n{question(5)}"))
+
+
+def test_under_turn_session_values_stay_in_the_system_text_even_when_chats_open_alike():
+    bench = Bench(dynamic_placement="turn")
+    for group in range(4):
+        for turns in (1, 2, 3):
+            for session in range(3 * group, 3 * group + 3):
+                messages = [user("Hi"), assistant("Hello"), *history(turns - 1, f"s{session}")][: 2 * turns - 1]
+                forwarded = bench.send(chat(system(f"<env>\ncwd: {ident(session)}\n</env>\n\n{MANUAL}"), *messages))
+                assert forwarded["messages"][1:] == messages
+    assert forwarded["messages"][0]["content"].endswith("</env>")

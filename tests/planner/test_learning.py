@@ -1,0 +1,168 @@
+import json
+import random
+
+import pytest
+
+from sors_proxy.apis import CHAT
+from sors_proxy.planner import Planner, sharing
+from tests.prompts import MANUAL, Bench, chat, clock, clocked, handbook, ident, question, system, user
+
+
+def outcomes(bench, requests):
+    return [(bench.send(request), bench.outcome)[1] for request in requests]
+
+
+def test_a_changing_header_is_moved_from_the_third_request():
+    assert outcomes(Bench(), map(clocked, range(4))) == ["learning", "learning", "reordered", "reordered"]
+
+
+def test_one_edit_is_not_a_slot():
+    texts = [f"Version: {version}\n\n{MANUAL}" for version in "11112222"]
+    assert "reordered" not in outcomes(Bench(), (chat(system(text), user("Hi?")) for text in texts))
+
+
+def test_a_slot_stays_dynamic_while_its_value_repeats():
+    bench = Bench()
+    bench.learn(clocked)
+    assert set(outcomes(bench, [clocked(5)] * 3000)) == {"reordered"}
+
+
+def test_an_edited_prompt_is_relearned():
+    bench = Bench()
+    bench.learn(clocked, 40)
+    edited = MANUAL.replace("Rules", "Terms", 1)
+    assert outcomes(bench, (clocked(n, edited) for n in range(40, 44)))[1:] == ["reordered"] * 3
+
+
+@pytest.mark.parametrize("shared", ["", "Never give legal or medical advice, and always be polite to customers.\n\n"])
+def test_many_applications_learn_as_fast_as_one(shared):
+    manuals = [handbook(1500, f"desk {app}").replace("## Rules", f"## Desk {app} rules") for app in range(12)]
+    requests = [chat(system(f"{shared}{clock(n)}\n\n{manuals[n % 12]}"), user("Hi?")) for n in range(72)]
+    assert set(outcomes(Bench(), requests)[36:]) == {"reordered"}
+
+
+@pytest.mark.parametrize("other", [{"model": "other"}, {"cache_salt": "s"}])
+def test_models_and_salts_learn_apart(other):
+    bench = Bench()
+    bench.learn(clocked)
+    bench.send(clocked(7) | other)
+    assert bench.outcome == "learning"
+
+
+@pytest.mark.parametrize(("threshold", "moved"), [(0.5, True), (0.9, False)])
+def test_stability_threshold(threshold, moved):
+    section = "## Holidays\n\nThe shop is closed on public holidays, and parcels then take two days longer to arrive."
+    bench = Bench(stability_threshold=threshold)
+    forwarded = bench.system_text(lambda n: f"{MANUAL}\n\n{clock(n)}" + (f"\n\n{section}" if n % 4 else ""), 40)
+    assert forwarded.endswith(clock(39)) is moved
+    assert bench.figures["unknown"] == (0 if moved else 2)
+
+
+def test_min_hits_for_static():
+    assert outcomes(Bench(min_hits_for_static=6), map(clocked, range(7))).index("reordered") == 5
+
+
+@pytest.mark.parametrize(("length", "outcome"), [(50, "reordered"), (5000, "no_gain")])
+def test_min_block_length(length, outcome):
+    assert outcomes(Bench(min_block_length=length), map(clocked, range(6)))[-1] == outcome
+
+
+def test_auto_detect_can_be_switched_off():
+    assert set(outcomes(Bench(enable_auto_detect=False), map(clocked, range(6)))) == {"disabled"}
+
+
+def test_skip_models():
+    bench = Bench(skip_models="legal-*, other")
+    body = json.dumps(chat(user("<dynamic>a</dynamic><static>b</static>")) | {"model": "legal-7b"}).encode()
+    assert (bench.raw(body), bench.outcome) == (body, "opted_out")
+    assert bench.learn(clocked) != clocked(5)
+
+
+def test_annotation_keeps_the_prefix():
+    forwarded = Bench(enable_order_annotations=True).system_text(lambda n: f"Hello there.\n\n{clock(n)}\n\n{MANUAL}")
+    assert forwarded == f"Hello there.\n\n{MANUAL}\n\n{clock(5)}\n\n[Original order of the parts above: 1, 3, 2]"
+
+
+def test_one_off_text_is_bounded_and_pushes_no_application_out():
+    bench = Bench(max_block_history=200)
+    bench.learn(clocked)
+    for number in range(1000):
+        bench.send(
+            chat(system("\n\n".join(f"Note {ident(9 * number + i, 60)}." for i in range(5))), user(f"{number}?"))
+        )
+    assert bench.figures["fingerprints"] <= 200
+    assert len(bench.rewriter.planner.conversations) <= 800
+    assert outcomes(bench, [clocked(9)]) == ["reordered"]
+
+
+@pytest.mark.parametrize("text", ["\n" * 300_000, "<a>" * 300_000, "word " * 3_500_000], ids=["lines", "tags", "bytes"])
+def test_text_past_a_limit_goes_as_it_came(text):
+    bench, body = Bench(), json.dumps(chat(system(text), user("Hi"))).encode()
+    assert bench.raw(body) is body
+    assert bench.outcome == "too_large"
+
+
+def test_a_failing_planner_lets_the_original_through(monkeypatch, caplog):
+    def fail(self, prompt):
+        raise KeyError(MANUAL)
+
+    monkeypatch.setattr(Planner, "plan", fail)
+    body = json.dumps(chat(user("<dynamic>a</dynamic><static>b</static>"))).encode()
+    draft, forwarded = Bench().rewriter.rewrite(CHAT, body)
+    assert (draft.outcome, forwarded) == ("planner_error", body)
+    assert "KeyError" in caplog.text and "Rules" not in caplog.text
+
+
+DOCUMENTS = [f"Depot {ident(n)} opens at dawn and ships {'tents and ' * (9 + n)}maps." for n in range(6)]
+
+
+@pytest.mark.parametrize(
+    "lay_out",
+    [
+        lambda ds: (
+            "<documents>\n" + "".join(f'<document source="{d[6:10]}.md">{d}</document>\n' for d in ds) + "</documents>"
+        ),
+        lambda ds: "Context:\n\n" + "\n\n".join(ds),
+        lambda ds: "Context: " + "\n\n".join(ds),
+        lambda ds: (
+            "Context information is below.\n-----\n" + "\n\n".join(f"file: {d[6:10]}.md\n\n{d}" for d in ds) + "\n-----"
+        ),
+    ],
+)
+@pytest.mark.parametrize("role", [user, system])
+def test_documents_repeat_the_longest_run_already_sent(lay_out, role):
+    def request(*order):
+        text = lay_out([DOCUMENTS[i] for i in order])
+        return chat(user(f"{text}\n\n{question(0)}")) if role is user else chat(system(text), user(question(0)))
+
+    for setting, expected in ((True, (0, 1, 4, 3)), (False, (4, 1, 3, 0))):
+        bench = Bench(enable_document_reorder=setting)
+        bench.send(request(0, 1, 2))
+        bench.send(request(5, 2, 1))
+        assert bench.send(request(4, 1, 3, 0)) == request(*expected)
+
+
+def test_reordered_documents_get_their_ranking_stated():
+    bench = Bench(enable_document_reorder=True, enable_order_annotations=True)
+    for order in ((0, 1), (2, 0, 1)):
+        forwarded = bench.send(chat(user("".join(f"<doc>{DOCUMENTS[i]}</doc>\n" for i in order) + "\nWhere?")))
+    assert forwarded["messages"][0]["content"].split()[-10:] == [
+        "[Original",
+        "ranking",
+        "of",
+        "the",
+        "documents",
+        "above:",
+        "2,",
+        "3,",
+        "1]",
+        "Where?",
+    ]
+
+
+def test_replicas_that_share_facts_learn_together():
+    replicas = [Bench(), Bench()]
+    for one, other in (replicas, replicas[::-1]):
+        sharing.subscribe(one.rewriter.planner, lambda fact, other=other: sharing.adopt(other.rewriter.planner, [fact]))
+    rng = random.Random(1)
+    assert [outcomes(rng.choice(replicas), [clocked(n)])[0] for n in range(8)][2:] == ["reordered"] * 6
