@@ -19,6 +19,7 @@ _TOKEN = (
 )
 _AS_JSON = {"LT": r"(?:<|\\u003[cC])", "GT": r"(?:>|\\u003[eE])", "BAR": r"(?:\||\xef\xbd\x9c|\\u[fF][fF]5[cC])"}
 _TEMPLATE_TOKEN = re.compile(re.sub("LT|GT|BAR", lambda found: _AS_JSON[found[0]], _TOKEN).encode())
+_MAY_OPEN_TOKEN = re.compile(rb"<|\[|\\u003[cC]")
 _OPENS_SYSTEM_TEXT = re.compile(rb"(?:system|developer)[^ ]{0,40}$|(?<!/)SYS")
 _MOST_PROMPTS = 1024
 
@@ -28,6 +29,17 @@ class _Body(Envelope):
 
 
 _decode = msgspec.json.Decoder(_Body).decode
+
+
+def _walls(raw: bytes) -> list[tuple[int, int]]:
+    walls: list[tuple[int, int]] = []
+    if b"<" in raw or b"[" in raw or rb"\u003" in raw:
+        for opening in _MAY_OPEN_TOKEN.finditer(raw):
+            if (not walls or opening.start() >= walls[-1][1]) and (
+                token := _TEMPLATE_TOKEN.match(raw, opening.start())
+            ):
+                walls.append(token.span())
+    return walls
 
 
 class RawPrompt:
@@ -42,7 +54,7 @@ class RawPrompt:
         self.tool_order: Sequence[int] | None = None
         self.layout_matters = depends_on_layout(envelope)
         whole = StringPart(node)
-        walls = [token.span() for token in _TEMPLATE_TOKEN.finditer(whole.raw)]
+        walls = _walls(whole.raw)
         edges = [0, *(edge for wall in walls for edge in wall), whole.size]
         stretches = sorted(zip(edges[::2], edges[1::2], strict=True), key=lambda span: span[0] - span[1])
         texts = [

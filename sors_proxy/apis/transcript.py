@@ -65,22 +65,20 @@ class Transcript:
         self._root, self._messages = root, messages
         self._turns: dict[int, Turn] = {}
         self._first = 0
-        parts = [part for run in lead for part in run]
-        walled = len(lead) > 1
+        parts = lead[0] if lead else []
+        walls: list[tuple[Node, Item]] = []
         while self._first < len(messages.items):
             node = messages.node(self._first)
             message = decode_item(node.raw)
             if message.role != "system" and message.role != "developer":
                 self._turns[0] = self._read(node, message)
                 break
-            others: list[tuple[Node, Item]] = []
-            for run in text_runs(node, b"content", message.content, others):
+            for run in text_runs(node, b"content", message.content, walls):
                 parts += run
-            walled = walled or bool(others)
             self._first += 1
         if parts and parts[0].raw.startswith(b"x-anthropic-"):
             parts = _without_billing_line(parts)
-        self.system = Text(parts) if parts and not walled else None
+        self.system = Text(parts) if parts and not walls and len(lead) < 2 else None
         self.turn_count = len(messages.items) - self._first
         # Some engines continue a last assistant message.
         continued = self.turn_count > 0 and self.turn(self.turn_count - 1).role == "assistant"
@@ -117,7 +115,7 @@ class Transcript:
         if role == "assistant":
             return Turn(role, ())
         runs = text_runs(node, b"content", message.content)
-        return tool_turn(runs) if role == "tool" else Turn(role, [Text(run) for run in runs])
+        return tool_turn(runs) if role == "tool" else Turn(role, [*map(Text, runs)])
 
 
 def tool_turn(result: Runs, texts: Runs | None = None) -> Turn:

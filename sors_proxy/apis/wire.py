@@ -44,10 +44,16 @@ class Node:
         if self._start < 0:
             parent, key = self._parent, self._key
             if isinstance(parent, Node) and isinstance(key, bytes):
-                self._start = parent.find_member(key, self.raw, len(self.raw))
+                self._start = self._find_in_body(key) or parent.find_member(key, self.raw, len(self.raw))
             elif isinstance(parent, Array) and isinstance(key, int):
                 self._start = parent.item_start(key)
         return self._start
+
+    def _find_in_body(self, key: bytes) -> int:
+        """A value that is most of the body cannot be in it twice, so its parents need not be found."""
+        body, raw = self.body, self.raw
+        hit = _key_pattern(key).search(body, 0, 1024) if 2 * len(raw) > len(body) else None
+        return hit.end() if hit and body.startswith(raw, hit.end()) else 0
 
     def find_member(self, key: bytes, opening: Raw | bytes, least_size: int, in_array: bool = False) -> int:
         """Where the key is followed by `opening`. The true place is one such, so it is certain if there is no other."""

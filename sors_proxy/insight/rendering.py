@@ -21,7 +21,13 @@ class Rendered(NamedTuple):
 
 def render(body: bytes) -> Rendered:
     """For any of the four APIs. Raises ValueError for a body that is no request."""
-    request = orjson.loads(body)
+    try:
+        return _render(orjson.loads(body))
+    except (RecursionError, orjson.JSONEncodeError):
+        raise ValueError("nested too deeply") from None
+
+
+def _render(request: Any) -> Rendered:
     if not isinstance(request, dict):
         raise ValueError("not a JSON object")
     items = request.get("messages") or request.get("input") or request.get("prompt")
@@ -74,10 +80,7 @@ def _unmarked(value: Any) -> Any:
 
 
 def _json(value: Any) -> str:
-    try:
-        return orjson.dumps(value).decode()
-    except TypeError:
-        raise ValueError("nested too deeply") from None
+    return orjson.dumps(value).decode()
 
 
 def as_text(prompt: Rendered) -> str:

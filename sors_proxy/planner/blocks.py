@@ -39,7 +39,7 @@ _JSON_OPENS = re.compile(r"""(?:[^{\[]{1,60}[:：]\s*)?(?:\{\s*(?:["'}]|$)|\[\s*
 _WRAPPED_TAIL = re.compile(r"[A-Z]{2,4}[.,]")
 _CODE = re.compile(
     r"(?:def|class|import|from \S+ import|function|const|let|var|return|package|SELECT|INSERT|CREATE)\s|#!|#include|//"
-    r"|[a-z_][\w.\[\]-]*+(?::\s*$|(?:: \w+)? = |\()|\[[a-z_.]+\]$|.*[;{}]$"
+    r"|[a-z_][\w.\[\]-]*+(?::\s*$|(?:: \w+)? = |\()|\[[a-z_.]+\]$|[^=(]*+[=(].*[;{}]$"
 )
 _YAML_KEY = re.compile(r"[a-z_][\w.-]*+:")
 
@@ -250,6 +250,8 @@ class _Parser:
         if index + 1 >= len(self.lines):
             return False
         line, below = self.lines[index].text, self.lines[index + 1]
+        if not below.spaced and len(line) < 40 and is_lead_in(line) and below.text[0].isdigit():
+            return statement(f"{line} {below.text}") is not None
         if below.spaced or not 30 <= len(line) <= 130 or is_lead_in(line) or index + 1 in self.markers:
             return False
         if not (below.text[0].isalnum() or below.text[0] in '"“(') or _is_item(below.text) or ends_sentence(line):

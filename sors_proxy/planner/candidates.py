@@ -252,7 +252,12 @@ def _sections(blocks: list[Block]) -> list[Candidate]:
             while blocks[last].kind is Kind.RULE:
                 last -= 1
             label = _HAS_DIGIT.sub("", blocks[first].opening)
-            if first != title and last > first and (open_headings in ([], [title]) or w.REFERENCE.within(label)):
+            # A subsection leaves its parent only if it is plainly data, and the parent does not say whose.
+            is_data = w.REFERENCE.within(label) or (last == first + 1 and blocks[last].kind in _CONTAINERS)
+            is_free = open_headings in ([], [title]) or (
+                is_data and not w.RECORD.within(blocks[open_headings[-1]].opening)
+            )
+            if first != title and last > first and is_free:
                 found.append(Candidate(Shape.SECTION, blocks[first].start, blocks[last].end, first, last, label, True))
         if block is not None and block.kind is Kind.HEADING:
             open_headings.append(index)

@@ -16,6 +16,10 @@ from sors_proxy.planner.tables import Table
 
 _REACH = 400  # how much of a neighbouring sentence is read
 _NEAR = 40  # how close a noun must be to a pointer
+_CLOSE = 150  # a pointer this soon behind a slot means the slot, even across a heading
+_VAGUELY_ABOVE = w.GIVEN_ABOVE | w.Wording("the above(?=[.,;:]| is| are| to| in| and)")
+_CLOSING_PRONOUN = w.Wording("(?:it|them|him|her)(?=[.!,;]), (?:in|inside|from|within|of|with|on) (?:it|them)")
+_NOT_A_SPEAKER = w.DIRECTIVE | w.REFERENCE
 _FAR_WORDINGS = w.BACK | w.PLACE_IN_PROMPT | w.OVERRIDE | w.SCOPE | w.COUNT
 _CLOCK_NAMES = w.CLOCK_NOUN | w.DATA_NOUN
 _ID_NAMES = w.REQUEST_NOUN | w.DATA_NOUN | w.Wording("ids?, identifier")
@@ -74,6 +78,8 @@ class Guards:
         self._verdicts = verdicts
 
     def refusal(self, slot: Candidate, landing: int) -> Reason | None:
+        if is_ambiguous(slot):
+            return Reason.NOT_SELF_CONTAINED
         if self._in_code(slot):
             return Reason.INSIDE_CODE
         before, after, heading_between = self._sentence_before(slot), *self._sentence_after(slot)
@@ -107,7 +113,7 @@ class Guards:
         """Whether a heading, a label or a neighbour says what the slot is."""
         block = self.blocks[slot.first]
         explicit = _is_explicit(slot)
-        if slot.repeated and not explicit:
+        if is_ambiguous(slot):
             return True
         if slot.shape is Shape.SECTION:
             return w.DIRECTIVE.within(slot.label) and not w.REFERENCE.within(slot.label)
@@ -115,6 +121,8 @@ class Guards:
         if heading is not None and w.EXAMPLE.within(self.blocks[heading].opening):
             return True
         if any(self._is_dialogue(index) for index in (slot.first - 1, slot.first, slot.last + 1)):
+            return True
+        if self._continues_as_prose(slot):
             return True
         before = self._sentence_before(slot)
         label, opens_text = self._label_over(slot)
@@ -134,6 +142,14 @@ class Guards:
             return False
         under_title = opens_text and heading == self.outline.title and self.blocks[0].level == 1
         return w.RECORD.within(label) or not (under_title or (explicit and opens_text))
+
+    def _continues_as_prose(self, slot: Candidate) -> bool:
+        """In a transcript, a short turn looks like a field and a long one like prose."""
+        if self.blocks[slot.last].kind is not Kind.FIELDS or _is_explicit(slot):
+            return False
+        neighbours = (self.blocks[i] for i in (slot.first - 1, slot.last + 1) if 0 <= i < len(self.blocks))
+        labels = (field_label(block.opening) for block in neighbours if block.kind is Kind.PROSE)
+        return any(label and " " not in label and not _NOT_A_SPEAKER.is_all_of(label) for label in labels)
 
     def _opens_after_prose(self, slot: Candidate) -> bool:
         return slot.start > self.blocks[slot.first].start or self.blocks[slot.first - 1].kind is not Kind.HEADING
@@ -180,8 +196,11 @@ class Guards:
             return False
         heading = self._heading_over(slot.first + (slot.shape is Shape.SECTION))
         above = self.blocks[slot.first - 1].opening if slot.first and slot.shape is not Shape.SECTION else ""
+        title = self.blocks[heading].opening if heading is not None else ""
+        # A numbered chapter is not a step, so what has a label of its own may leave it.
+        labelled = slot.shape is Shape.ELEMENT or (slot.introduced and slot.shape is not Shape.SECTION)
         return (
-            (heading is not None and w.STEP.opens(self.blocks[heading].opening))
+            (w.STEP.opens(title) and not (labelled and title.lstrip("#* ")[:1].isdigit()))
             or (w.STEP.opens(above) and self.blocks[slot.first - 1].kind is not Kind.LIST)
             or (w.CONDITION.opens(before) and not slot.introduced and slot.shape is not Shape.ELEMENT)
         )
@@ -216,7 +235,11 @@ class Guards:
             return (w.PRONOUN.opens(sentence) and not about_a_person and not statement(sentence)) or (
                 "it" in opening[1:3] and w.OBJECT_PRONOUN.within(" ".join(opening[:3]))
             )
-        return w.PRONOUN.opens(sentence) or w.OBJECT_PRONOUN.within(" ".join(opening[:4]))
+        return (
+            w.PRONOUN.opens(sentence)
+            or w.OBJECT_PRONOUN.within(" ".join(opening[:4]))
+            or _CLOSING_PRONOUN.within(sentence[:120])
+        )
 
     def _names(self, passage: str, slot: Candidate) -> bool:
         own = {word.rstrip("s") for word in words(slot.label) if not _COMMON.is_all_of(word)}
@@ -246,8 +269,12 @@ class Guards:
             ):
                 return Reason.PINNED_BY_COUNT
             if slot.end <= start < landing and w.BACK.is_all_of(found):
-                vague = is_rule and w.GIVEN_ABOVE.within(window) and not w.STANDING_NOUN.within(window)
-                if vague or self._names(window, slot):
+                beside = self.text[max(0, start - 24) : start + len(found) + 16]
+                elsewhere = w.STANDING_NOUN.within(beside[:24].rpartition("\n")[2] + beside[24:].partition("\n")[0])
+                vague = is_rule and _VAGUELY_ABOVE.within(window)
+                if is_rule and w.OVERRULES.within(window):
+                    return Reason.PINNED_BY_SEQUENCE
+                if ((vague or start - slot.end < _CLOSE) and not elsewhere) or self._names(window, slot):
                     return Reason.PINNED_BY_REFERENCE
         return None
 
@@ -259,7 +286,9 @@ class Guards:
             if self._verdicts.get(atom.print) is False:
                 continue
             lowered = self.text[atom.start : atom.end].lower()
-            here = [(atom.start + match.start(), match[0]) for match in _FAR_WORDINGS.pattern.finditer(lowered)]
+            here = [
+                (atom.start + match.start(), match[0]) for match in _FAR_WORDINGS.pattern_for(lowered).finditer(lowered)
+            ]
             self._verdicts.put(atom.print, bool(here))
             found += here
         return found
@@ -305,6 +334,11 @@ class Guards:
 
 _PERSON = w.Wording("they, their, he, she, his, her, er, sie, ils?, elles?")
 _NEXT_COMES = w.Wording("follows, (?:is|are|begins|starts|comes) (?:below|next|now|here), 如下, 以下の通り")
+
+
+def is_ambiguous(slot: Candidate) -> bool:
+    """Only its place tells it from another with the same label."""
+    return slot.repeated and not _is_explicit(slot)
 
 
 def _is_explicit(slot: Candidate) -> bool:

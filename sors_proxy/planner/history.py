@@ -5,6 +5,7 @@ Only fingerprints and counts are kept, never text.
 
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable
+from typing import Protocol
 
 import msgspec
 
@@ -16,6 +17,7 @@ _RECENT_VALUES = 32
 _CHANGES_FOR_DYNAMIC = 2  # one change is an edit
 _ANCHORS = 32
 _OWNERS = 8
+_CONCLUSIONS = 16
 _SHUFFLES_FOR_PROOF = 3
 
 
@@ -63,13 +65,19 @@ class SlotHistory:
         return novel
 
 
+class Conclusion(Protocol):
+    """Something worked out from a family's history, which a new verdict outdates."""
+
+    def expire(self) -> None: ...
+
+
 class Family:
     """One application's template."""
 
     def __init__(self, scope: bytes, options: Options) -> None:
         self.scope = scope
         self.requests = 0
-        self.generation = 0  # rises with each new verdict, which outdates what was concluded before
+        self._conclusions: deque[Conclusion] = deque()
         self.slots: dict[bytes, SlotHistory] = {}
         self.static_size = 0
         self.anchors: list[bytes] = []
@@ -83,6 +91,15 @@ class Family:
     @property
     def is_mature(self) -> bool:
         return self.requests >= self._window
+
+    def support(self, conclusion: Conclusion) -> None:
+        self._conclusions.append(conclusion)
+        if len(self._conclusions) > _CONCLUSIONS:
+            self._conclusions.popleft().expire()
+
+    def outdate(self) -> None:
+        while self._conclusions:
+            self._conclusions.pop().expire()
 
     def see_again(self, atoms: frozenset[bytes]) -> None:
         """Count a request that was recognised whole. The bookkeeping waits until it is needed."""
@@ -127,21 +144,21 @@ class Family:
         orders = self.orders.setdefault(key, [])
         if order not in orders and len(orders) < 2 * _SHUFFLES_FOR_PROOF:
             orders.append(order)
-            self.generation += len(orders) >= _SHUFFLES_FOR_PROOF
+            if len(orders) >= _SHUFFLES_FOR_PROOF:
+                self.outdate()
         return orders if len(orders) >= _SHUFFLES_FOR_PROOF else None
 
 
 class History:
     def __init__(self, options: Options) -> None:
         self._options = options
-        # Prompts seen once have a table of their own, so that they never push an application out.
-        self._once = _Shelf(options.max_fingerprints // 4)
-        self._recurring = _Shelf(options.max_fingerprints - self._once.capacity)
+        # Prompts seen once get the room that applications leave, at least a quarter, and never push one out.
+        self._once, self._recurring = _Shelf(), _Shelf()
         self._owners: dict[bytes, dict[Family, None]] = {}
 
     @property
     def most_per_text(self) -> int:
-        return max(1, self._once.capacity // 2)
+        return max(1, self._options.max_fingerprints // 8)
 
     def observe(self, sighting: Sighting) -> tuple[Family, set[bytes]]:
         """Learn from a text. Returns its family, and the keys of the slots whose value is new."""
@@ -157,9 +174,12 @@ class History:
         self._trim(family)
         self._index(family, static or sighting.sizes, sighting.slots)
         self._once.remove(family)
-        for dropped in (self._once if family.requests == 1 else self._recurring).put(family):
+        (self._once if family.requests == 1 else self._recurring).put(family)
+        most = self._options.max_fingerprints
+        for dropped in (*self._recurring.shrink(most - most // 4), *self._once.shrink(most - self._recurring.held)):
             self._index(dropped, {}, [])
-            dropped.generation += 1
+            dropped.outdate()
+            dropped.presence, dropped.slots = {}, {}
         return family, novel
 
     def touch(self, family: Family) -> None:
@@ -184,7 +204,7 @@ class History:
             slot.dynamic = True
             if seen.value != seen.own_value:
                 slot.see(seen.value)
-            family.generation += 1
+            family.outdate()
         seen.dynamic = slot.dynamic
         return novel
 
@@ -257,20 +277,21 @@ class History:
 
 
 class _Shelf:
-    """Families, the longest idle first, holding at most `capacity` fingerprints between them."""
+    """Families, the longest idle first, and how many fingerprints they hold between them."""
 
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self) -> None:
         self.families: OrderedDict[Family, int] = OrderedDict()
-        self._held = 0
+        self.held = 0
 
-    def put(self, family: Family) -> list[Family]:
-        """Returns the families dropped to make room."""
+    def put(self, family: Family) -> None:
         self.remove(family)
         self.families[family] = weight = 1 + len(family.presence) + sum(slot.dynamic for slot in family.slots.values())
-        self._held += weight
+        self.held += weight
+
+    def shrink(self, capacity: int) -> list[Family]:
+        """Returns the families that it dropped. The newest always stays."""
         dropped = []
-        while self._held > self.capacity and len(self.families) > 1:
+        while self.held > capacity and len(self.families) > 1:
             dropped.append(next(iter(self.families)))
             self.remove(dropped[-1])
         return dropped
@@ -279,4 +300,4 @@ class _Shelf:
         self.families.move_to_end(family)
 
     def remove(self, family: Family) -> None:
-        self._held -= self.families.pop(family, 0)
+        self.held -= self.families.pop(family, 0)

@@ -85,16 +85,17 @@ class _Planning:
 
         newest = prompt.turn(prompt.turn_count - 1)
         user_text = newest.texts[0] if newest.role == "user" and newest.texts and self.last is None else None
-        user = None
+        fixed = system.fixed if system else b""
+        user = again = None
         layouts: list[Layout] = []
         if user_text is not None and len(user_text.raw) > self.options.min_block_length and self.options.auto_detect:
+            # A message that has been sent before goes as it did then, unless other instructions now apply to it.
             again = conversations.get(key) if key else None
+            again = again if again is not None and again.fixed == fixed else None
             try:
                 user = self._read_user(user_text, system, layouts, again is None)
             except TooLarge:
                 user = self._skip()
-        else:
-            again = None
 
         placed, notes = self._place_system(system, slots, user_text, user) if system and slots else ((), {})
         rewritten = last.rewritten
@@ -109,7 +110,6 @@ class _Planning:
         for home, values in notes.items():
             insert(prompt, home, values)
         if key:
-            fixed = system.fixed if system else b""
             conversations.remember(key, Memory(last.requests + 1, placed, rewritten, tools, fixed, untouched))
         if self.plan.turn_would_help and self.plan.outcome is Reason.NO_GAIN:
             self.plan.outcome = Reason.TURN_WOULD_HELP

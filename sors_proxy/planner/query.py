@@ -58,7 +58,7 @@ def query_refusal(query: str, moves_an_element: bool) -> Reason | None:
     query = query[:1000] + "\n" + query[-1000:] if len(query) > 2000 else query
     if asks_for_work(query):
         return Reason.TEXT_UNDER_WORK
-    if w.PLACE_IN_PROMPT.within(query) or (moves_an_element and w.BACK.within(query)):
+    if w.PLACE_IN_PROMPT.within(query) or (moves_an_element and (w.BACK.within(query) or w.ORDINAL.within(query))):
         return Reason.PINNED_BY_REFERENCE
     counted = w.COUNT.pattern.search(query.lower()) or _COUNTED_LINE.pattern.search(query.lower())
     return Reason.PINNED_BY_COUNT if counted and not counted[0].endswith("one") else None

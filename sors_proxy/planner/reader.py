@@ -7,7 +7,7 @@ from itertools import accumulate
 
 from sors_proxy.planner.blocks import Kind, check_size
 from sors_proxy.planner.candidates import Candidate, Shape
-from sors_proxy.planner.guards import Guards, asks_for_work, is_metadata
+from sors_proxy.planner.guards import Guards, asks_for_work, is_ambiguous, is_metadata
 from sors_proxy.planner.history import Family, History, Sighting, SlotSighting
 from sors_proxy.planner.options import Options
 from sors_proxy.planner.outline import Atom, Outline
@@ -21,6 +21,7 @@ from sors_proxy.planner.templates import Template, Templates
 
 _LONGEST_QUERY = 600
 _MOST_STATIC_TO_CARRY = 2000  # past the history, where it would be computed again on every request
+_OPEN_ENDED = (Shape.CONTAINER, Shape.PASSAGES, Shape.SECTION)  # only the next block shows where these end
 _OPENING = 600  # where a prompt says what the job is
 _MOST_SLOTS = 32  # a text with more changing places than this is data, not a template
 
@@ -79,7 +80,9 @@ class Reader:
         family = parsed.family
         repeats = family.requests > 1 and judge.all_recur and (judge.all_static or family.is_mature)
         if memorable and repeats and (context is None or judge.query_is_plain):
-            atoms = frozenset(atom.print for atom in judge.fixed_atoms)
+            # What never changes inside a slot must go on counting as seen, too.
+            constant = (atom for atom in judge.atoms if family.is_constant(atom.print))
+            atoms = frozenset(atom.print for atom in (*judge.fixed_atoms, *constant))
             self._templates.add(family.scope, text.raw, Template(text.raw, reading, family, atoms, context is not None))
         return reading
 
@@ -172,7 +175,8 @@ class _Judgement:
     def _landing(self) -> tuple[int, Reason | None]:
         text = self.outline.text
         if self.context is None:
-            return (self.guards.end_of_system_text() if self.dynamic else len(text)), None
+            movable = not all(map(is_ambiguous, self.dynamic))
+            return (self.guards.end_of_system_text() if movable else len(text)), None
         landing = query_start(text, self.outline.blocks)
         if landing is None:
             return len(text), Reason.NO_QUERY
@@ -224,12 +228,23 @@ class _Judgement:
             return refusal
         if self.context is not None and slot.shape is not Shape.ELEMENT and not self._is_header(slot):
             return Reason.NOT_SELF_CONTAINED
+        if slot.shape in _OPEN_ENDED and self._runs_on(slot):
+            return Reason.NOT_SELF_CONTAINED
         inside, size = self._static(slot.start, slot.end), slot.end - slot.start
         if slot.shape is Shape.PASSAGES and 2 * inside > size + 2 * len(slot.label):
             return Reason.NOT_SELF_CONTAINED  # its end was not found: it runs on into the instructions
         if slot.shape is Shape.SECTION and inside > 2 * self._static(slot.end, self.landing) + 300:
             return Reason.NOT_SELF_CONTAINED
         return None
+
+    def _runs_on(self, slot: Candidate) -> bool:
+        """Whether more changing text follows, which may be the rest of the same material."""
+        behind = self.atoms[(first := bisect_left(self._starts, slot.end)) : first + 1]
+        if not behind or behind[0].start >= self.landing or behind[0].print in self.static:
+            return False
+        return self.family.hits(behind[0].print) < self.family.requests and not any(
+            slot.end <= other.start <= behind[0].start for other in self.dynamic
+        )
 
     def _is_header(self, slot: Candidate) -> bool:
         """Metadata on lines of its own, near the top: not a line of the material."""

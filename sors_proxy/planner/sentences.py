@@ -8,9 +8,8 @@ from sors_proxy.planner.wordings import LETTER, UNSPACED
 TERMINALS = ".!?。！？"
 COLONS = (":", "：")
 
-_BREAK = re.compile(
-    r"""[.!?]["'”’)\]*]*\s+(?=[^\sa-z])|[。！？][」”）]?\s*""",
-)
+# It opens with one class of characters, which the regex engine finds quickly.
+_BREAK = re.compile(r"""[.!?。！？](?:(?<=[.!?])["'”’)\]*]*+\s++(?=[^a-z])|(?<=[。！？])[」”）]?\s*)""")
 # "9. März", "Mar. 9" and "3 p.m. EST" are one date each.
 _NO_BREAK = re.compile(
     r"(?:(?<![\d:./-])\d\d?\.\s+(?:Jan|Feb|Mär|Apr|Mai|Ju[nl]|Aug|Sep|Okt|Nov|Dez)"

@@ -1,5 +1,6 @@
 """Gives one order, longest first, to static blocks of system text that the client sends in ever different orders."""
 
+from bisect import bisect_left, bisect_right
 from itertools import pairwise
 
 from sors_proxy.planner import wordings as w
@@ -23,18 +24,17 @@ _CANDIDATE_ANSWERS = w.Wording(
 def shuffled_units(parsed: Parsed) -> list[list[Span]]:
     """The blocks that are being shuffled, as sent. Those that always come together are one inner list."""
     outline, family = parsed.outline, parsed.family
-    units = _units(outline) if family.requests > 1 or len(outline.blocks) <= _MOST_UNITS else []
+    units = _units(outline)
     if not 3 <= len(units) <= _MOST_UNITS:
         return []
     names = [fingerprint(b"".join([atom.print for atom in outline.atoms_within(*unit)])) for unit in units]
     # Slots are planned later. Here they only hold their place.
-    changing = [one for one in outline.candidates if one.shape is not Shape.STATEMENT and one.key in family.slots]
-    for one in changing[:_MOST_UNITS]:
-        if family.slots[one.key].dynamic and not _is_static(parsed, (one.start, one.end)):
-            names = [
-                one.key if start < one.end and one.start < end else n
-                for n, (start, end) in zip(names, units, strict=True)
-            ]
+    starts = [start for start, _ in units]
+    for one in outline.candidates:
+        slot = family.slots.get(one.key)
+        if slot and slot.dynamic and one.shape is not Shape.STATEMENT and not _is_static(parsed, (one.start, one.end)):
+            for index in range(max(0, bisect_right(starts, one.start) - 1), bisect_left(starts, one.end)):
+                names[index] = one.key
     orders = family.see_order(fingerprint(b"".join(sorted(names))), tuple(names))
     if orders is None:
         return []

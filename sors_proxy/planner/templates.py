@@ -37,7 +37,8 @@ class _Run:
 
 class Template:
     def __init__(self, raw: bytes, reading: Reading, family: Family, atoms: frozenset[bytes], has_query: bool) -> None:
-        self.family, self.generation = family, family.generation
+        self.family = family
+        family.support(self)
         self.uses_left = min(_MOST_USES, family.requests)
         self.reading, self.atoms, self.has_query = reading, atoms, has_query
         holes = [(one.start, one.end) for one in reading.filled]
@@ -47,6 +48,9 @@ class Template:
         self.runs = [_Run.of(raw[start:end]) for start, end in zip(edges[::2], edges[1::2], strict=True)]
         self._sizes = [end - start for start, end in holes]
         self._forms = {hash((one.slot.key, raw[one.start : one.end].translate(_MASK))) for one in reading.filled}
+
+    def expire(self) -> None:
+        self.uses_left, self.atoms = 0, frozenset()
 
     def match(self, raw: bytes) -> Reading | None:
         holes = self._holes(raw)
@@ -153,7 +157,7 @@ class Templates:
 def _match(bucket: list[Template] | None, raw: bytes) -> tuple[Reading, Family] | None:
     if bucket:
         for template in bucket[:]:
-            if template.generation != template.family.generation or template.uses_left <= 0:
+            if template.uses_left <= 0:
                 bucket.remove(template)
                 continue
             try:

@@ -20,14 +20,28 @@ class Wording:
 
     @cached_property
     def pattern(self) -> re.Pattern[str]:
+        unspaced = [entry for entry in self._entries if _HAS_UNSPACED.search(entry)]
+        return re.compile("|".join([f"(?<!{LETTER}){self._spaced}", *unspaced]))
+
+    def pattern_for(self, text: str) -> re.Pattern[str]:
+        """On a long text in a spaced script, the other entries would cost most of the time."""
+        return self.pattern if len(text) < 100 or _HAS_UNSPACED.search(text) else self._spaced_pattern
+
+    @cached_property
+    def _entries(self) -> list[str]:
         source = " ".join(self.entries.split())
-        entries = [entry.replace(" ?", r"\s*").replace(" ", r"\s+") for entry in source.split(", ")]
-        unspaced = [entry for entry in entries if _HAS_UNSPACED.search(entry)]
-        spaced = [entry for entry in entries if entry and entry not in unspaced]
-        return re.compile("|".join([f"(?<!{LETTER})(?:{'|'.join(spaced)})(?!{LETTER})", *unspaced]))
+        return [entry.replace(" ?", r"\s*").replace(" ", r"\s+") for entry in source.split(", ")]
+
+    @cached_property
+    def _spaced(self) -> str:
+        return f"(?:{'|'.join(entry for entry in self._entries if not _HAS_UNSPACED.search(entry))})(?!{LETTER})"
+
+    @cached_property
+    def _spaced_pattern(self) -> re.Pattern[str]:
+        return re.compile(rf"\b(?=\w){self._spaced}")
 
     def within(self, text: str) -> bool:
-        return self.pattern.search(text.lower()) is not None
+        return self.pattern_for(text).search(text.lower()) is not None
 
     def opens(self, text: str) -> bool:
         return self.pattern.match(text.lstrip(' \t\r\n*_#>-•(["“¿')[:120].lower()) is not None
@@ -134,9 +148,9 @@ STANDING_NOUN = Wording("""
     manual, guide, handbook, policy, policies, prompt, assistant, service, company, store, app, application, chat,
     conversation, role, rules?, instructions?, guidelines?, steps?, principles?, constraints?, examples?, tools?""")
 DATA_NOUN = Wording("""
-    information, info, details?, data, values?, context, header, metadata, fields?, facts?, records?, angaben,
-    daten, informationen, informations, données, información, datos, dados, данные, информаци\\w, 信息, 数据, 内容,
-    情報, 정보""")
+    information, info, details?, data, values?, context, header, metadata, settings?, fields?, facts?, records?,
+    angaben, daten, informationen, informations, données, información, datos, dados, данные, информаци\\w, 信息,
+    数据, 内容, 情報, 정보""")
 RULES_BELOW = Wording("""
     (?:rules?|instructions?|guidelines?|steps?|polic(?:y|ies)|manual|sections?|text|everything) (?:below|that
     follows?), next section, folgenden (?:regeln|anweisungen), (?:règles|instructions) ci-dessous,
@@ -164,6 +178,8 @@ OVERRIDE = Wording("""
     (?:first|last) match\\w*(?: rule)? (?:wins|applies), spätere(?: \\w+){0,2} (?:überschreib\\w+|vorrang),
     (?:ultérieur|posterior|successiv)\\w+ (?:\\w+ )?(?:remplac|prév|anul|preval)\\w+, более поздние,
     后面的.{0,8}(?:覆盖|优先|为准), 以后者为准, 後の.{0,8}(?:優先|上書き), 나중.{0,8}우선""")
+OVERRULES = Wording("overrid\\w+, supersed\\w+, precedence, replaces?, exceptions?, vorrang, 覆盖, 优先, 優先")
+ORDINAL = Wording("first, second, third, last, former, latter, earlier, later, 前者, 后者, 後者")
 _SIBLING = (
     "(?:passage|document|doc|source|answer|response|candidate|option|paragraph|section|excerpt|result|item|block|"
     "snippet|chunk|skill|tool|function|example|text|entry|list|table|context|summary|one)s?"

@@ -1,6 +1,7 @@
 """The requests in progress. One periodic sweep times them all out, so a request and its chunks need no timers."""
 
 import asyncio
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
@@ -52,11 +53,11 @@ class Exchanges:
                 exchange.timed_out = True
                 exchange.task.cancel()
 
-    async def drain(self, seconds: float) -> None:
+    async def drain(self, seconds: float, is_writing: Callable[[], bool]) -> None:
         """Refuse new requests, let the running ones finish, and cut what is left at the deadline."""
         self.draining = True
         deadline = perf_counter() + seconds
-        while self.running and perf_counter() < deadline:  # noqa: ASYNC110
+        while (self.running or is_writing()) and perf_counter() < deadline:  # noqa: ASYNC110
             await asyncio.sleep(0.02)
         for exchange in self.running:
             if exchange.task is not None:

@@ -9,6 +9,7 @@ import socket
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from aiohttp import web
@@ -75,12 +76,20 @@ async def _serve(
         ready()
         await _until(stop, orphaned_from=os.getppid() if workers_folder else None)
         stop.clear()
-        draining = asyncio.create_task(app[PIPELINE].exchanges.drain(settings.shutdown_timeout))
+        draining = asyncio.create_task(
+            app[PIPELINE].exchanges.drain(settings.shutdown_timeout, partial(_is_writing, runner))
+        )
         # A second signal cuts the wait short. Workers ignore it: Ctrl-C reaches them directly and through their parent.
         impatience = asyncio.create_task((asyncio.Event() if workers_folder else stop).wait())
         await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
     finally:
         await runner.cleanup()
+
+
+def _is_writing(runner: web.AppRunner) -> bool:
+    """A slow client may still be owed the end of an answer whose handler has returned."""
+    connections = runner.server.connections if runner.server else []
+    return any(one.transport and one.transport.get_write_buffer_size() for one in connections)
 
 
 async def _until(stop: asyncio.Event, orphaned_from: int | None) -> None:

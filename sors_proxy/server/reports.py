@@ -61,6 +61,7 @@ def as_json(figures: Figures, settings: Settings) -> Figures:
             for (route, status, outcome), n in rows
         ],
         "in_flight": figures["in_flight"],
+        "tasks": figures["tasks"],
         "broken_streams": figures["broken"],
         "planning_seconds": _summary(PLANNING_BOUNDS, figures["planning"]),
         "first_byte_seconds": {

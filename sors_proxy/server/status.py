@@ -67,7 +67,7 @@ class Status:
         return pipeline.meter.figures() | {"estimate": dict(estimate), "dry_run": would}
 
     async def gauges(self) -> Figures:
-        return {"in_flight": len(self._pipeline.exchanges.running), "workers": 1}
+        return {"in_flight": len(self._pipeline.exchanges.running), "tasks": len(asyncio.all_tasks()), "workers": 1}
 
     async def _figures(self) -> Figures:
         pipeline, planner = self._pipeline, self._pipeline.rewriter.planner

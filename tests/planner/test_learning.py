@@ -41,6 +41,12 @@ def test_many_applications_learn_as_fast_as_one(shared):
     assert set(outcomes(Bench(), requests)[36:]) == {"reordered"}
 
 
+def test_new_applications_may_use_all_the_room_that_is_free():
+    manuals = [handbook(1500, f"desk {app}").replace("## Rules", f"## Desk {app} rules") for app in range(12)]
+    requests = (clocked(n, manuals[n % 12]) for n in range(48))
+    assert set(outcomes(Bench(max_block_history=300), requests)[36:]) == {"reordered"}
+
+
 @pytest.mark.parametrize("other", [{"model": "other"}, {"cache_salt": "s"}])
 def test_models_and_salts_learn_apart(other):
     bench = Bench()

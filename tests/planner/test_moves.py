@@ -37,6 +37,13 @@ SLOTS = {
     ),
     "clock with a place": (f"{INTRO} ", lambda n: f"Right now it is {at(n, '%I:%M %p')} in Berlin.", "\n\n"),
     "clock under a title": ("# Shop assistant\n", lambda n: f"Date: {stamp(n)}", "\nBe friendly.\n\n"),
+    "clock below its label": (f"{INTRO}\n\n", lambda n: f"Current time:\n{stamp(n)}", "\n\n"),
+    "element in a numbered chapter": (
+        f"## 1. Shop\n\n{'We sell tents. ' * 20}\n\n",
+        lambda n: f"<cart>{ident(n)}</cart>",
+        "\n\n",
+    ),
+    "data in a subsection": (f"{INTRO}\n\n# Shop\n\nWe sell tents.\n\n", lambda n: f"## Basket\n- {ident(n)}", "\n\n"),
     "bold clock": (f"{INTRO}\n\n", lambda n: f"**Current date:** {at(n, '%d %b %Y')}", "\n\n"),
     "bracketed timestamp": ("", lambda n: f"[{stamp(n)}]", f"\n{INTRO}\n\n"),
     "clock inside the instructions element": (

@@ -1,0 +1,123 @@
+"""Many open streams, a huge request beside a flowing stream, and start-up. Linux only."""
+
+import asyncio
+import base64
+import json
+import random
+import re
+import resource
+import time
+from itertools import pairwise
+from statistics import median
+
+import harness
+import payloads
+import uvloop
+from harness import Backend, chunk, connect, http_request, read_response
+
+STREAMS = 1000
+
+
+async def open_streams(backend: Backend, at_once: int) -> None:
+    """Each stream must get its own number, at its beginning and at its end."""
+    held, gate = {}, asyncio.Semaphore(at_once)
+
+    def begin(head: bytes, transport: asyncio.Transport) -> None:
+        number = re.search(rb"(?i)x-stream: (\d+)", head)[1]
+        held[number] = transport
+        transport.write(harness.STREAM_HEAD + chunk(b"data: first %b\n\n" % number))
+
+    async def open_one(number: int):
+        async with gate:
+            reader, writer = await connect(proxy.port)
+            writer.write(next(requests).replace(b"Host:", b"X-Stream: %d\r\nHost:" % number, 1))
+            return reader, writer, await reader.readuntil(b"\n\n")
+
+    backend.answer, requests = begin, payloads.agent_history(512 << 10)
+    async with harness.sors(backend.url) as proxy, asyncio.timeout(120):
+        streams = await asyncio.gather(*map(open_one, range(STREAMS)))
+        await asyncio.sleep(1.5)
+        resident = proxy.megabytes()
+        for number, transport in held.items():
+            transport.write(chunk(b"data: last %b\n\n" % number) + harness.STREAM_END)
+        whole = 0
+        for number, (reader, writer, first) in enumerate(streams):
+            rest = await reader.readuntil(b"\r\n" + harness.STREAM_END)
+            whole += b"first %d\n" % number in first and b"last %d\n" % number in rest
+            writer.close()
+        peak = proxy.megabytes("VmHWM")
+    print(
+        f"{STREAMS} streams opened {at_once} at a time: {whole} whole, {resident:.0f} MB while open, {peak:.0f} MB at most"
+    )
+
+
+async def huge_request(backend: Backend) -> None:
+    """The longest gap in a stream that ticks every 2 ms, while a 50 MB request passes."""
+    image = {
+        "type": "image_url",
+        "image_url": {"url": "data:image/png;base64," + base64.b64encode(random.randbytes(3_750_000)).decode()},
+    }
+    content = [{"type": "text", "text": "What do these show?"}, *[image] * 10]
+    messages = [
+        payloads.message("system", f"{payloads.SLOT}\n\n{payloads.prose(2000)}"),
+        payloads.message("user", content),
+    ]
+    huge, tickers, arrivals = payloads.ticking(payloads.CHAT, {"messages": messages}), [], []
+
+    def answer(head: bytes, transport: asyncio.Transport) -> None:
+        if b"X-Ticker" not in head:
+            return harness.answer_at_once(head, transport)
+        transport.write(harness.STREAM_HEAD)
+        tickers.append(transport)
+
+    async def tick(reader: asyncio.StreamReader) -> None:
+        while True:
+            tickers[0].write(chunk(b"data: x\n\n"))
+            await reader.readuntil(b"\n\n")
+            arrivals.append(time.perf_counter())
+            await asyncio.sleep(0.002)
+
+    backend.answer, stalls = answer, []
+    async with harness.sors(backend.url) as proxy, asyncio.timeout(120):
+        ticker, keep_open = await connect(proxy.port)
+        keep_open.write(http_request(payloads.CHAT, json.dumps({"messages": []}).encode(), b"X-Ticker: 1\r\n"))
+        await ticker.readuntil(b"\r\n\r\n")
+        ticking = asyncio.create_task(tick(ticker))
+        reader, writer = await connect(proxy.port)
+        for _ in range(11):
+            request = next(huge)
+            await asyncio.sleep(0.05)
+            arrivals.clear()
+            writer.write(request)
+            head, _ = await read_response(reader)
+            await asyncio.sleep(0.02)
+            stalls.append(1000 * max(later - earlier for earlier, later in pairwise(arrivals)))
+        ticking.cancel()
+        keep_open.close()
+    outcome = re.search(rb"Outcome: (\w+)", head)[1].decode()
+    print(
+        f"a {len(request) / 1e6:.0f} MB request ({outcome}) stalls a stream for {median(stalls):.0f} ms (median), {max(stalls):.0f} ms at most"
+    )
+
+
+async def start_up(backend: Backend) -> None:
+    times = []
+    for _ in range(8):
+        began = time.perf_counter()
+        async with harness.sors(backend.url, PYTHONDONTWRITEBYTECODE=""):
+            times.append(time.perf_counter() - began)
+    print(f"from the command to a relayed answer: {median(times[1:]):.2f} s (median, from the second start on)")
+
+
+async def main() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+    backend = await Backend().start()
+    await start_up(backend)
+    await open_streams(backend, 32)
+    await open_streams(backend, STREAMS)
+    await huge_request(backend)
+
+
+if __name__ == "__main__":
+    uvloop.run(main())
