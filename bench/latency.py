@@ -53,7 +53,7 @@ def chat(text: str, number: int, proxied: bool) -> dict:
 
 
 def shuffled_tools(text: str, number: int, proxied: bool) -> dict:
-    tools = payloads.tools(max(3, len(text) // 900))
+    tools = payloads.tools(max(3, len(text) // 1200))
     request = chat(text, number, proxied)
     request["messages"][0]["content"] = text[:200]
     return request | {"tools": random.Random(number).sample(tools, len(tools)), "tool_choice": "none"}

@@ -140,7 +140,7 @@ async def main(args: argparse.Namespace) -> None:
             ours = base | {"Sors": await stack.enter_async_context(harness.sors(backend.url))}
             cached = {"hit": await stack.enter_async_context(harness.sors(backend.url, ENABLE_PROMPT_CACHE="true"))}
             others = {} if args.no_peers else await peers(stack, backend, args)
-            for title, make, size in CORE:
+            for title, make, size in (row for row in CORE if args.only in row[0]):
                 for connections in (1, 32):
                     row = await requests_row(
                         ours | cached | others, lambda m=make, s=size: m(s), connections, args, moved=True
@@ -159,7 +159,7 @@ async def main(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=["core", "features"], default=["core", "features"])
-    parser.add_argument("--only", default="", help="features whose name has this in it")
+    parser.add_argument("--only", default="", help="rows whose name has this in it")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.6, help="of one round")
     parser.add_argument("--no-peers", action="store_true")

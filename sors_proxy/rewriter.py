@@ -8,7 +8,7 @@ from traceback import format_tb
 import msgspec
 
 from sors_proxy.apis import Api, ParsedBody
-from sors_proxy.apis.wire import CannotSplice, Chunks, splice
+from sors_proxy.apis.wire import CannotSplice, Chunks, Edit, splice
 from sors_proxy.planner import Planner, Reason
 from sors_proxy.planner.tags import CLOSING_TAG, handle_tags
 from sors_proxy.settings import Settings
@@ -43,8 +43,10 @@ class Draft:
         """The body as it now stands."""
         if self.settled or self.parsed is None:
             return [self.body]
+        edits: list[Edit] = []
         try:
-            edits = [edit for prompt in self.parsed.prompts for edit in prompt.edits()]
+            for prompt in self.parsed.prompts:
+                edits += prompt.edits()
         except CannotSplice:
             self.settle(Reason.UNPARSED)
             return [self.body]

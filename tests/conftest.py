@@ -9,10 +9,11 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import NamedTuple
 
 import aiohttp
+import psutil
 import pytest
 from aiohttp import web
 from multidict import CIMultiDict
@@ -181,7 +182,10 @@ async def command():
     yield start
     for process in processes:
         if process.returncode is None:
-            process.kill()
+            with suppress(psutil.NoSuchProcess):
+                parent = psutil.Process(process.pid)
+                for one in (parent, *parent.children()):
+                    one.kill()
         await process.communicate()
 
 

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import msgspec
 import orjson
@@ -11,8 +11,11 @@ from msgspec import Raw
 
 from sors_proxy.apis.wire import Edit
 from sors_proxy.planner.prompt import Prompt
+from sors_proxy.planner.tables import fingerprint
 
 Event = dict[str, Any]
+
+_COUNT = re.compile(rb'"(\w+)":\s*(\d{1,15})')
 
 
 class Envelope(msgspec.Struct, gc=False):
@@ -63,6 +66,10 @@ _NUMBERS = Envelope.__struct_fields__.index("add_generation_prompt")
 _ALL_UNSET = (None,) * _NUMBERS
 
 
+def scope_of(api: bytes, envelope: Envelope) -> bytes:
+    return fingerprint(b"%b\0%r\0%b\0%b" % (api, envelope.model, envelope.cache_salt, envelope.chat_template_kwargs))
+
+
 def depends_on_layout(envelope: Envelope) -> bool:
     values = msgspec.structs.astuple(envelope)[:_NUMBERS]
     if values != _ALL_UNSET and (any(values[:_SWITCHES]) or any(value is not None for value in values[_SWITCHES:])):
@@ -74,7 +81,7 @@ class EditablePrompt(Prompt, Protocol):
     def edits(self) -> list[Edit]: ...
 
 
-class ParsedBody(NamedTuple):
+class ParsedBody(msgspec.Struct):
     envelope: Envelope
     prompts: Sequence[EditablePrompt]
 
@@ -90,7 +97,7 @@ class ParsedBody(NamedTuple):
         return (self.envelope.n if isinstance(self.envelope.n, int) else 1) * max(1, len(self.prompts))
 
 
-class Usage(NamedTuple):
+class Usage(msgspec.Struct, frozen=True, gc=False):
     prompt: int
     cached: int | None  # None when the engine does not say
     completion: int
@@ -139,12 +146,9 @@ def _events(stream: bytes) -> Iterator[Event]:
             yield DONE if data == b"[DONE]" else orjson.loads(data)
 
 
-class Count:
-    """Reads one number of a usage object. Quotes inside JSON strings are escaped, so model output cannot match."""
+def token_counts(data: bytes, start: int) -> dict[bytes, bytes]:
+    """The counts of the usage object at `start`.
 
-    def __init__(self, key: bytes) -> None:
-        self._search = re.compile(rb'"%b":\s*(\d{1,15})' % key).search
-
-    def __call__(self, data: bytes, start: int) -> int | None:
-        found = self._search(data, start) if start >= 0 else None
-        return int(found[1]) if found else None
+    Quotes inside JSON strings are escaped, so model output cannot match.
+    """
+    return dict(_COUNT.findall(data, start, start + 600)) if start >= 0 else {}

@@ -3,13 +3,11 @@
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis.base import DONE, Api, Count, Envelope, Event, ParsedBody, Usage
+from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage, token_counts
 from sors_proxy.apis.transcript import Transcript
 from sors_proxy.apis.wire import Array, Node
 
 _PROPER_FINISHES = ("stop", "length", "tool_calls", "function_call")
-_prompt, _cached, _completion = Count(b"prompt_tokens"), Count(b"cached_tokens"), Count(b"completion_tokens")
-_reused, _computed, _predicted = Count(b"cache_n"), Count(b"prompt_n"), Count(b"predicted_n")
 
 
 class _Body(Envelope, kw_only=True):
@@ -29,17 +27,18 @@ class Chat(Api):
         )
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
-        start = tail.rfind(b'"usage"')
-        if (prompt := _prompt(tail, start)) is not None:
-            return Usage(prompt, _cached(tail, start), _completion(tail, start) or 0)
+        counts = token_counts(tail, tail.rfind(b'"usage"'))
+        if b"prompt_tokens" in counts:
+            cached = counts.get(b"cached_tokens")
+            return Usage(
+                int(counts[b"prompt_tokens"]), int(cached) if cached else None, int(counts.get(b"completion_tokens", 0))
+            )
         # llama.cpp streams its timings even when no usage was asked for.
-        start = tail.rfind(b'"timings"')
-        reused, computed = _reused(tail, start), _computed(tail, start)
-        return (
-            None
-            if reused is None or computed is None
-            else Usage(reused + computed, reused, _predicted(tail, start) or 0)
-        )
+        counts = token_counts(tail, tail.rfind(b'"timings"'))
+        if b"cache_n" not in counts:
+            return None
+        reused, computed, predicted = (int(counts.get(name, 0)) for name in (b"cache_n", b"prompt_n", b"predicted_n"))
+        return Usage(reused + computed, reused, predicted)
 
     def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool:
         finishes: dict[int, str | None] = {}

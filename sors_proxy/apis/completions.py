@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis.base import Envelope, ParsedBody, depends_on_layout
+from sors_proxy.apis.base import Envelope, ParsedBody, depends_on_layout, scope_of
 from sors_proxy.apis.chat import Chat
 from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
 from sors_proxy.planner.prompt import Text, Turn, unescape
@@ -50,7 +50,7 @@ class RawPrompt:
     turn_count = 1
 
     def __init__(self, node: Node, envelope: Envelope) -> None:
-        self.scope = b"completions\0%r\0%b" % (envelope.model, envelope.cache_salt)
+        self.scope = scope_of(b"completions", envelope)
         self.tool_order: Sequence[int] | None = None
         self.layout_matters = depends_on_layout(envelope)
         whole = StringPart(node)

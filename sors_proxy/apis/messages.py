@@ -4,15 +4,13 @@ import msgspec
 import orjson
 from msgspec import Raw
 
-from sors_proxy.apis.base import Api, Count, Envelope, Event, ParsedBody, Usage
+from sors_proxy.apis.base import Api, Envelope, Event, ParsedBody, Usage, token_counts
 from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
 from sors_proxy.apis.wire import Array, Node
 from sors_proxy.planner.prompt import Text, Turn
 
 _PROPER_STOPS = ("end_turn", "max_tokens", "stop_sequence", "tool_use")
 _ERROR_TYPES = {403: "permission_error", 413: "request_too_large", 503: "overloaded_error", 504: "timeout_error"}
-_input, _output = Count(b"input_tokens"), Count(b"output_tokens")
-_read, _written = Count(b"cache_read_input_tokens"), Count(b"cache_creation_input_tokens")
 
 
 class _Body(Envelope, kw_only=True):
@@ -45,13 +43,14 @@ class Messages(Api):
         return ParsedBody(envelope, (_Transcript(b"messages", root, envelope, messages, system),))
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
-        last = tail.rfind(b'"usage"')
-        # In a stream, some engines give the input's figures only in the first event.
-        for data, start in ((tail, last), (head, head.find(b'"usage"'))):
-            if (computed := _input(data, start)) is not None:
-                cached = _read(data, start)
-                return Usage(computed + (cached or 0) + (_written(data, start) or 0), cached, _output(tail, last) or 0)
-        return None
+        counts = token_counts(tail, tail.rfind(b'"usage"'))
+        if b"cache_read_input_tokens" not in counts:  # in a stream, some engines give these only in the first event
+            counts = token_counts(head, head.find(b'"usage"')) | counts
+        if b"input_tokens" not in counts:
+            return None
+        cached = counts.get(b"cache_read_input_tokens")
+        prompt = int(counts[b"input_tokens"]) + int(cached or 0) + int(counts.get(b"cache_creation_input_tokens", 0))
+        return Usage(prompt, int(cached) if cached else None, int(counts.get(b"output_tokens", 0)))
 
     def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool:
         if not streamed:

@@ -6,12 +6,10 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis.base import DONE, Api, Count, Envelope, Event, ParsedBody, Usage
+from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage, token_counts
 from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
 from sors_proxy.apis.wire import Array, Node
 from sors_proxy.planner.prompt import Text, Turn
-
-_input, _cached, _output = Count(b"input_tokens"), Count(b"cached_tokens"), Count(b"output_tokens")
 
 
 class _Body(Envelope, kw_only=True):
@@ -54,9 +52,13 @@ class Responses(Api):
         return ParsedBody(envelope, (prompt,))
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
-        start = tail.rfind(b'"usage"')
-        prompt = _input(tail, start)
-        return None if prompt is None else Usage(prompt, _cached(tail, start), _output(tail, start) or 0)
+        counts = token_counts(tail, tail.rfind(b'"usage"'))
+        if b"input_tokens" not in counts:
+            return None
+        cached = counts.get(b"cached_tokens")
+        return Usage(
+            int(counts[b"input_tokens"]), int(cached) if cached else None, int(counts.get(b"output_tokens", 0))
+        )
 
     def _finished(self, events: list[Event], streamed: bool, choices: int) -> bool:
         last = [event for event in events if event is not DONE][-1:]

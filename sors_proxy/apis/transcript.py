@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis.base import Envelope, depends_on_layout
+from sors_proxy.apis.base import Envelope, depends_on_layout, scope_of
 from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
 from sors_proxy.planner.prompt import Role, Text, Turn
 
@@ -40,7 +40,7 @@ Runs = list[list[StringPart]]
 def text_runs(owner: Node, key: bytes, content: Raw | bytes, others: list[tuple[Node, Item]] | None = None) -> Runs:
     """The runs of text in a message's content. The parts between them are added to `others`."""
     if is_string(content):
-        return [[StringPart(owner.member(key, content))]]
+        return [[StringPart(Node(owner.body, content, owner, key))]]
     runs: Runs = [[]]
     array = Array(owner, key, split_array(content) if is_array(content) else ())
     for index, raw in enumerate(array.items):
@@ -59,7 +59,7 @@ class Transcript:
     conversational = True
 
     def __init__(self, api: bytes, root: Node, envelope: Envelope, messages: Array, lead: Runs) -> None:
-        self.scope = b"%b\0%r\0%b\0%b" % (api, envelope.model, envelope.cache_salt, envelope.chat_template_kwargs)
+        self.scope = scope_of(api, envelope)
         self.tools = bytes(envelope.tools) if len(envelope.tools) > 4 and is_array(envelope.tools) else b""
         self.tool_order: Sequence[int] | None = None
         self._root, self._messages = root, messages

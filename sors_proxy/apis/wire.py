@@ -113,14 +113,9 @@ class StringPart(Part):
 
     def __init__(self, node: Node, block: Node | None = None, skip: int = 0, size: int | None = None) -> None:
         self.node, self.block, self.skip = node, block, skip
-        self.size = len(node.raw) - 2 - skip if size is None else size
-        self.raw = bytes(memoryview(node.raw)[1 + skip : 1 + skip + self.size])
+        self.raw = memoryview(node.raw)[1 + skip : -1 if size is None else 1 + skip + size].tobytes()
+        self.size = len(self.raw)
         self.source = None
-
-    @property
-    def span(self) -> tuple[int, int]:
-        start = self.node.start + 1 + self.skip
-        return start, start + self.size
 
 
 def is_string(raw: Raw | bytes) -> bool:
@@ -132,17 +127,19 @@ def is_array(raw: Raw | bytes) -> bool:
 
 
 def edits_of(text: Text) -> list[Edit]:
-    parts = [part for part in text.parts if isinstance(part, StringPart)]
+    parts: Sequence[StringPart] = text.parts  # type: ignore[assignment]
     keys_follow = len(parts) > 1 and all(part.block is not None for part in parts)
     edits = []
     for part in parts:
         source = part.source
         if keys_follow and isinstance(source, StringPart) and source is not part and source.block and part.block:
-            body, (start, end) = source.node.body, source.span
+            body, start = source.node.body, source.node.start + 1
+            end = start + source.size
             block = body[source.block.start : start] + part.raw + body[end : source.block.start + len(source.block.raw)]
             edits.append((part.block.start, part.block.start + len(part.block.raw), block))
         else:
-            edits.append((*part.span, part.raw))
+            start = part.node.start + 1 + part.skip
+            edits.append((start, start + part.size, part.raw))
     return edits
 
 

@@ -54,8 +54,8 @@ class Conversations:
         return len(self._openings) + len(self._running)
 
     def key(self, prompt: Prompt, index: int) -> bytes:
-        first = prompt.turn(0).identity
-        return fingerprint(b"%b%b%b%d" % (prompt.scope, first, prompt.turn(index).identity if index else b"", index))
+        opening = prompt.scope + prompt.turn(0).identity
+        return fingerprint(b"%b%b%d" % (opening, prompt.turn(index).identity, index)) if index else opening
 
     def get(self, key: bytes) -> Memory | None:
         return self._openings.get(key) or self._running.get(key)

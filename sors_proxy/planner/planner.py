@@ -1,6 +1,6 @@
 """Plans one request: tools, system text, user text, and what its conversation must remember."""
 
-from dataclasses import dataclass, field
+import msgspec
 
 from sors_proxy.planner import wordings as w
 from sors_proxy.planner.blocks import TooLarge, check_size
@@ -24,14 +24,13 @@ _COUNTS_TOOLS = w.Wording(
 _NOTHING = Memory()
 
 
-@dataclass(slots=True)
-class Plan:
+class Plan(msgspec.Struct):
     """What was done to a prompt. The prompt itself holds the result."""
 
     outcome: Reason = Reason.NO_GAIN
     turn_would_help: bool = False
     # Each slot that was found, as escaped text, and what became of it. Filled only on request.
-    findings: list[tuple[bytes, Reason]] = field(default_factory=list)
+    findings: list[tuple[bytes, Reason]] = msgspec.field(default_factory=list)
 
     def note(self, reason: Reason) -> None:
         """Keep the reason that says most."""
@@ -200,25 +199,8 @@ class _Planning:
         """Lay the system text out. Returns where each slot went, and the values to insert into other messages."""
         prompt, options, last, text = self.prompt, self.options, self.last, self.prompt.system
         assert text is not None
-        query_size = -1
-        if user_text is not None and user_text.tagged is not None:
-            query_size = user_text.tagged.query if user_text.tagged.query < len(user_text.raw) else -1
-        elif user is not None and user.tail and user.static_size >= options.min_block_length:
-            query_size = user.tail if user.verdict is not Reason.TEXT_UNDER_WORK else -1
-        static_follows = bool(prompt.tools) or query_size >= 0
-        homes: dict[bytes, Placed] = {}
-        if (
-            system.steady
-            and (static_follows or self.has_history)
-            and sum(o.end - o.start for o in slots) + 8 < len(text.raw)
-        ):
-            for one in slots:
-                if not one.slot.light or not belongs_past_history(one, last, self.has_history, static_follows):
-                    continue
-                if not options.into_turn:
-                    self.plan.turn_would_help = True
-                elif not system.assigns_work and (home := home_for(one, prompt, last, query_size)):
-                    homes[one.slot.key] = home
+        may_leave = self.has_history or prompt.tools or user or (user_text and user_text.tagged)
+        homes = self._homes(system, slots, user_text, user, len(text.raw)) if may_leave and system.steady else {}
         staying = [one for one in slots if one.slot.key not in homes] if homes else slots
         leaving = [one for one in slots if one.slot.key in homes] if homes else []
         moved = worth_moving(staying, options.min_block_length, last.placed if last else ())
@@ -227,9 +209,32 @@ class _Planning:
             home = homes[one.slot.key]
             notes.setdefault(Placed(b"", b"", home.home, home.tail), []).append(text.raw[one.start : one.end])
         if moved or leaving:
-            self._found(text, moved + leaving)
+            if self.planner.explain:
+                self._found(text, moved + leaving)
             self._apply(text, rearrange(text.raw, system.tail, moved, leaving, options.annotate), [])
         return (*[Placed(one.slot.key, one.value) for one in moved or staying], *homes.values()), notes
+
+    def _homes(
+        self, system: Reading, slots: list[Filled], user_text: Text | None, user: Reading | None, size: int
+    ) -> dict[bytes, Placed]:
+        """Where the slots go that leave the system text."""
+        query_size = -1  # unless the user message holds static text, which a slot must then follow
+        if user_text is not None and user_text.tagged is not None:
+            query_size = user_text.tagged.query if user_text.tagged.query < len(user_text.raw) else -1
+        elif user is not None and user.tail and user.static_size >= self.options.min_block_length:
+            query_size = user.tail if user.verdict is not Reason.TEXT_UNDER_WORK else -1
+        static_follows = bool(self.prompt.tools) or query_size >= 0
+        would_empty_it = (
+            sum(one.end - one.start + one.slot.space_before + one.slot.space_after for one in slots) + 4 >= size
+        )
+        homes: dict[bytes, Placed] = {}
+        for one in () if would_empty_it else slots:
+            if one.slot.light and belongs_past_history(one, self.last, self.has_history, static_follows):
+                if not self.options.into_turn:
+                    self.plan.turn_would_help = True
+                elif not system.assigns_work and (home := home_for(one, self.prompt, self.last, query_size)):
+                    homes[one.slot.key] = home
+        return homes
 
     def _place_user(
         self, text: Text, user: Reading, system_slots: list[Filled], placed: tuple[Placed, ...], layouts: list[Layout]
@@ -239,7 +244,8 @@ class _Planning:
             return  # the engine starts afresh before it reaches this message
         moved = worth_moving([one for one in user.filled if one.slot.refusal is None], self.options.min_block_length)
         if moved:
-            self._found(text, moved)
+            if self.planner.explain:
+                self._found(text, moved)
             self._apply(text, rearrange(text.raw, user.tail, moved, [], self.options.annotate), layouts)
 
     def _repeat(self, earlier: Rewritten) -> None:
@@ -250,7 +256,7 @@ class _Planning:
                     self._apply(turn.texts[0], layout, [])
 
     def _apply(self, text: Text, result: Layout | Reason, layouts: list[Layout]) -> bool:
-        if isinstance(result, Reason):
+        if not isinstance(result, Layout):
             self.plan.note(result)
             return False
         text.apply(result)
@@ -267,8 +273,7 @@ class _Planning:
             )
 
     def _found(self, text: Text, moved: list[Filled]) -> None:
-        if self.planner.explain:
-            self.plan.findings[:0] = ((text.raw[one.start : one.end], Reason.REORDERED) for one in moved)
+        self.plan.findings[:0] = ((text.raw[one.start : one.end], Reason.REORDERED) for one in moved)
 
     def _context(self) -> str:
         """What else may say how the newest user text is to be treated."""

@@ -97,9 +97,9 @@ class Text:
             self._spread(layout)
             self.raw = BLANK_LINE.join([part.raw for part in self.parts])
         else:
-            cuts = [
-                piece if isinstance(piece, bytes) else self._cut(*piece, layout.in_bytes) for piece in layout.pieces
-            ]
+            cuts, cut, in_bytes = [], self._cut, layout.in_bytes
+            for piece in layout.pieces:
+                cuts.append(piece if isinstance(piece, bytes) else cut(piece[0], piece[1], in_bytes))
             self.raw = self.parts[0].raw = b"".join(cuts)
         self._chars = None
         self.changed = True
@@ -174,7 +174,7 @@ class Turn:
 class Prompt(Protocol):
     """The planner edits the texts in place, and sets `tool_order`."""
 
-    scope: bytes  # what else separates one engine cache from another: API, model, `cache_salt`
+    scope: bytes  # a fingerprint of what else separates engine caches: API, model, `cache_salt`
     system: Text | None
     tools: bytes  # the JSON array, or nothing
     tool_order: Sequence[int] | None

@@ -1,6 +1,6 @@
 """What is concluded about one text: which of its slots change, which of those may move, and where to."""
 
-from dataclasses import dataclass
+import msgspec
 
 from sors_proxy.planner.candidates import Shape
 from sors_proxy.planner.history import SlotHistory
@@ -8,8 +8,7 @@ from sors_proxy.planner.prompt import BLANK_LINE, Layout, Piece
 from sors_proxy.planner.reasons import Reason
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(msgspec.Struct, frozen=True):
     """A dynamic place in a family's template."""
 
     key: bytes
@@ -23,8 +22,7 @@ class Slot:
     space_after: int = 0
 
 
-@dataclass(slots=True)
-class Filled:
+class Filled(msgspec.Struct):
     """A slot and its content in one request. Offsets count escaped bytes."""
 
     slot: Slot
@@ -34,8 +32,7 @@ class Filled:
     novel: bool
 
 
-@dataclass(slots=True)
-class Reading:
+class Reading(msgspec.Struct):
     filled: list[Filled]  # by position
     tail: int  # bytes at the end that stay behind moved text: the query, or a last lead-in
     fixed: bytes  # fingerprint of everything outside the slots

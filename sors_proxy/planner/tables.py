@@ -1,6 +1,7 @@
 """Fingerprints, and the bounded tables that are keyed by them."""
 
 from collections import OrderedDict
+from collections.abc import Hashable
 from hashlib import sha256
 from typing import Generic, TypeVar
 
@@ -18,15 +19,15 @@ class Table(Generic[Value]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: OrderedDict[bytes, Value] = OrderedDict()
+        self._entries: OrderedDict[Hashable, Value] = OrderedDict()
 
-    def get(self, key: bytes) -> Value | None:
+    def get(self, key: Hashable) -> Value | None:
         value = self._entries.get(key)
         if value is not None:
             self._entries.move_to_end(key)
         return value
 
-    def put(self, key: bytes, value: Value) -> None:
+    def put(self, key: Hashable, value: Value) -> None:
         entries = self._entries
         entries[key] = value
         entries.move_to_end(key)

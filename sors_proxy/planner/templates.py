@@ -3,6 +3,7 @@
 A template holds a fingerprint for each run of text between two slots, so a known 50 KB prompt costs a few hashes.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from zlib import crc32
 
@@ -34,6 +35,11 @@ class _Run:
     def of(raw: bytes) -> "_Run":
         return _Run(len(raw), raw[:2], crc32(raw[:_PROBE]), fingerprint(raw))
 
+    def is_at(self, raw: bytes, start: int) -> bool:
+        if self.size > 4096 and crc32(raw[start : start + _PROBE]) != self.probe:
+            return False
+        return fingerprint(memoryview(raw)[start : start + self.size]) == self.print
+
 
 class Template:
     def __init__(self, raw: bytes, reading: Reading, family: Family, atoms: frozenset[bytes], has_query: bool) -> None:
@@ -47,6 +53,7 @@ class Template:
         edges = [0, *(edge for hole in holes for edge in hole), len(raw)]
         self.runs = [_Run.of(raw[start:end]) for start, end in zip(edges[::2], edges[1::2], strict=True)]
         self._sizes = [end - start for start, end in holes]
+        self._middle = list(zip(self.runs[1:-1], self._sizes, strict=False))
         self._forms = {hash((one.slot.key, raw[one.start : one.end].translate(_MASK))) for one in reading.filled}
 
     def expire(self) -> None:
@@ -63,8 +70,9 @@ class Template:
             if not is_plain_query(unescape(raw[start:end]), known):
                 return None
             tail = end - start
-        filled = []
-        for (start, end), before in zip(holes, known.filled, strict=True):
+        filled: list[Filled] = []
+        for before in known.filled:
+            start, end = holes[len(filled)]
             value = raw[start:end]
             form = hash((before.slot.key, value.translate(_MASK)))
             if form not in self._forms and not self._fits(value, before, form):
@@ -80,30 +88,23 @@ class Template:
         )
 
     def _holes(self, raw: bytes) -> list[Span] | None:
-        runs, view = self.runs, memoryview(raw)
-        final = len(runs) - 1
-        holes: list[Span] = []
-        starts = [0]
-        at = runs[0].size
-        if crc32(view[: min(at, _PROBE)]) != runs[0].probe:
+        first, last = self.runs[0], self.runs[-1]
+        at, end = first.size, len(raw) - last.size
+        if not self._sizes:
+            return [] if not end and first.is_at(raw, 0) else None
+        if at and not first.is_at(raw, 0):
             return None
-        for index in range(1, final + 1):
-            run = runs[index]
-            probed = min(run.size, _PROBE)
-            start = len(raw) - run.size if index == final else at + self._sizes[index - 1]
-            if start <= at or crc32(view[start : start + probed]) != run.probe or (probed < 8 and index < final):
-                start = -1 if index == final else _seek(raw, run, at)
-                if start < 0:
-                    return None
-            holes.append((at, start))
-            starts.append(start)
-            at = start + run.size
-        if at != len(raw):
-            return None
-        for start, run in zip(starts, runs, strict=True):
-            if run.size and fingerprint(view[start : start + run.size]) != run.print:
+        holes = []
+        for run, size in self._middle:
+            start = at + size
+            if run.size < 8 or crc32(raw[start : start + min(run.size, _PROBE)]) != run.probe:
+                start = _seek(raw, run, at)
+            if start < 0 or not run.is_at(raw, start):
                 return None
-        return holes
+            holes.append((at, start))
+            at = start + run.size
+        holes.append((at, end))
+        return holes if at < end and (not last.size or last.is_at(raw, end)) else None
 
     def _fits(self, value: bytes, before: Filled, form: int) -> bool:
         """Whether new content, read by itself, is still that slot and nothing more."""
@@ -140,16 +141,16 @@ class Templates:
 
     def add(self, scope: bytes, raw: bytes, template: Template) -> None:
         if template.runs[-1].size >= _PROBE:
-            key = b"%b>%d" % (scope, crc32(raw[-_PROBE:]))
+            key: Hashable = (scope, crc32(raw[-_PROBE:]))
         else:
-            key = b"%b<%d" % (scope, crc32(raw[:_PROBE])) if template.runs[0].size >= _PROBE else scope
+            key = (scope, ~crc32(raw[:_PROBE])) if template.runs[0].size >= _PROBE else scope
         self._buckets.put(key, [template, *(self._buckets.get(key) or ())][:_PER_BUCKET])
 
     def match(self, scope: bytes, raw: bytes) -> tuple[Reading, Family] | None:
         get = self._buckets.get
         return (
-            _match(get(b"%b>%d" % (scope, crc32(raw[-_PROBE:]))), raw)
-            or _match(get(b"%b<%d" % (scope, crc32(raw[:_PROBE]))), raw)
+            _match(get((scope, crc32(raw[-_PROBE:]))), raw)
+            or _match(get((scope, ~crc32(raw[:_PROBE]))), raw)
             or _match(get(scope), raw)
         )
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import aiohttp
 from aiohttp import hdrs
-from multidict import CIMultiDict, CIMultiDictProxy
+from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
 from sors_proxy.server import failures
@@ -17,10 +17,10 @@ from sors_proxy.server import failures
 MAX_HEADER_BYTES = 64 << 10  # cookies and tokens outgrow aiohttp's 8 KB
 RETRY_WINDOW = 2.0  # a connection that was already closed fails at once; a later failure is the engine's
 _IDLE_CONNECTION = 4.0  # engines close theirs after five seconds
-_HOP_BY_HOP = (
-    hdrs.CONNECTION, hdrs.KEEP_ALIVE, hdrs.TRANSFER_ENCODING, hdrs.TE, hdrs.TRAILER, hdrs.UPGRADE,
-    hdrs.PROXY_AUTHORIZATION, hdrs.PROXY_AUTHENTICATE, "Proxy-Connection", hdrs.HOST, hdrs.EXPECT, hdrs.CONTENT_LENGTH,
-)  # fmt: skip
+_HOP_BY_HOP = frozenset({
+    "connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "proxy-authorization",
+    "proxy-authenticate", "proxy-connection", "host", "expect", "content-length",
+})  # fmt: skip
 _CONNECTION_LOST = (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, aiohttp.ClientConnectionResetError)
 # aiohttp has no public way to ask whether a connection came from the pool, but it says when it opens one.
 _opened: ContextVar[list[bool]] = ContextVar("opened")
@@ -29,14 +29,15 @@ _opened: ContextVar[list[bool]] = ContextVar("opened")
 def end_to_end(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     """The headers that a proxy passes on. The length is not among them: a rewritten body has its own."""
     passed = headers.copy()
-    named = passed.get(hdrs.CONNECTION)
-    if named is not None and named != "keep-alive":
-        for name in ",".join(passed.getall(hdrs.CONNECTION)).split(","):
-            passed.popall(name.strip(), None)
-    for name in _HOP_BY_HOP:
-        if name in passed:
-            del passed[name]
+    for name in _dropped((*headers,), headers.get(hdrs.CONNECTION, "")):
+        del passed[name]
     return passed
+
+
+@lru_cache(maxsize=64)  # a client, or an engine, sends the same names every time
+def _dropped(names: tuple[str, ...], connection: str) -> tuple[istr, ...]:
+    hop_by_hop = _HOP_BY_HOP | {name.strip() for name in connection.lower().split(",")}
+    return tuple(map(istr, hop_by_hop.intersection(name.lower() for name in names)))
 
 
 class _Lost(aiohttp.ClientConnectionError):

@@ -34,10 +34,7 @@ async def pass_through(
     body = (request.content.read_nowait() or None) if arrived else _stream(request, exchange)
     answer = await engine.send(request.method, url, headers, body, repeatable=arrived)
     del body
-    try:
-        return await relay(request, answer, exchange)
-    finally:
-        answer.release()
+    return await relay(request, answer, exchange)
 
 
 async def _stream(request: web.Request, exchange: Exchange) -> AsyncIterator[bytes]:

@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import aiohttp
 import orjson
-from aiohttp import hdrs, web
+from aiohttp import BytesPayload, hdrs, web
+from multidict import istr
 
 from sors_proxy.apis import Api
 from sors_proxy.apis.wire import Chunks
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from sors_proxy.server.redis_link import FactExchange
 
 T = TypeVar("T")
+_REORDER = istr("X-Sors-Reorder")
 log = logging.getLogger("sors")
 
 
@@ -82,10 +84,7 @@ class Pipeline:
             # The body is out of scope by now, so a long stream does not keep it alive.
             answer, recording = sent
             self.bodies.release(exchange)
-            try:
-                return await relay(request, answer, exchange, recording)
-            finally:
-                answer.release()  # closes the connection unless the answer ended, which stops the engine's work
+            return await relay(request, answer, exchange, recording)
         except Failure as failure:
             return self._fail(request, exchange, failure)
         except asyncio.CancelledError:
@@ -125,7 +124,7 @@ class Pipeline:
             if lookup is not None and lookup.key is not None and (hit := await lookup.replay(exchange)) is not None:
                 return hit
         began, huge = perf_counter(), len(body) > HUGE
-        opted_out = request.headers.get("X-Sors-Reorder", "on").strip().lower() in ("off", "false", "no", "0")
+        opted_out = _REORDER in request.headers and request.headers[_REORDER].lower() in ("off", "false", "no", "0")
         rewriter = self.rewriter
         draft = (
             await asyncio.to_thread(rewriter.open, api, body, opted_out)
@@ -158,11 +157,11 @@ class Pipeline:
         if exchange.request_id:
             headers["X-Request-Id"] = exchange.request_id
         choices = draft.parsed.choices if lookup is not None and draft.parsed else 1
-        data: Upload | bytes
+        data: Upload | BytesPayload
         if len(body) > LARGE:
             data = exchange.upload = Upload(chunks, exchange)
         else:
-            data = b"".join(chunks)
+            data = BytesPayload(b"".join(chunks), content_type="application/json")
         del sent, body, received, draft, chunks
         exchange.idle = 0
         answer = await self.engine.send(
@@ -242,6 +241,7 @@ class Pipeline:
 
 
 def _summary(exchange: Exchange) -> CompletedResponse:
+    usage = exchange.usage
     return CompletedResponse(
         exchange.api.path if exchange.api else "other",
         exchange.status,
@@ -249,5 +249,5 @@ def _summary(exchange: Exchange) -> CompletedResponse:
         str(exchange.outcome),
         exchange.cache or None,
         round(perf_counter() - exchange.started, 6),
-        *(exchange.usage or (None, None, None)),
+        *((usage.prompt, usage.cached, usage.completion) if usage else (None, None, None)),
     )

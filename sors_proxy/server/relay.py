@@ -77,6 +77,7 @@ async def relay(
     except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
         raise failures.engine_failed("it broke off its answer") from None
     finally:
+        answer.release()  # closes the connection unless the answer ended, which stops the engine's work
         if api is not None:
             exchange.usage = api.usage(head or bytes(tail), bytes(tail))
         if recording is not None:

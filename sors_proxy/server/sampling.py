@@ -8,8 +8,8 @@ from sors_proxy.insight.rendering import render
 from sors_proxy.insight.reuse import RecentSet, ReuseEstimate
 from sors_proxy.settings import Settings
 
-_SHARE, _DRY_RUN_SHARE = 0.01, 0.2
-_BURST = 8.0  # seconds whose share may be saved up
+_SHARE, _DRY_RUN_SHARE = 0.003, 0.2
+_BURST = 30.0  # seconds whose share may be saved up
 _BLOCKS = 40_000  # with its older half, a cache of about a million tokens
 LARGEST = 1 << 20
 

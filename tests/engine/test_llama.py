@@ -11,7 +11,7 @@ import pytest
 
 from tests.prompts import assistant, clock, handbook, ident, question, system, user
 
-pytestmark = pytest.mark.engine
+pytestmark = [pytest.mark.engine, pytest.mark.timeout(1200)]  # the first may have to install the engine
 OPTIONS = {"model": "smollm2", "max_tokens": 2}
 
 

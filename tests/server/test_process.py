@@ -91,6 +91,7 @@ async def test_workers_report_for_the_whole_and_a_dead_one_is_replaced(command, 
         await until(both_are_up)
         for idle in parent.children():  # so that each worker gets half
             idle.suspend()
+            await until(lambda idle=idle: idle.status() == "stopped")
             await asyncio.gather(*(http.post(process.url + CHAT, json=HELLO) for _ in range(10)))
             idle.resume()
         assert [(await stats())["requests"] for _ in range(4)] == [20] * 4
