@@ -2,7 +2,7 @@
 
     python bench/latency.py --backend http://localhost:8000
 
-Each arm of each workload has a text of its own from the first line on, so neither warms the cache for the other.
+Each arm of each workload has a clock and a text of its own, so neither warms the cache for the other.
 The last columns set Sors' estimate of reuse beside the engine's count.
 """
 
@@ -29,13 +29,18 @@ from sors_proxy.rewriter import Rewriter
 CHARS_A_TOKEN = 4.1  # of the handbook, under SmolLM2's tokenizer
 
 
+def now(text: str, number: int) -> str:
+    """Each text has days of its own, since even a clock line fills a cache block."""
+    return clock(int(text.split()[1].rstrip("."), 16) % 20_000_000 + number)
+
+
 def tagged(text: str, number: int, proxied: bool) -> dict:
     form = "<dynamic>{}</dynamic>\n<static>{}</static>\n<query>{}</query>" if proxied else "{}\n\n{}\n\n{}"
-    return {"messages": [message("user", form.format(clock(number), text, question(number)))]}
+    return {"messages": [message("user", form.format(now(text, number), text, question(number)))]}
 
 
 def clock_in_system(text: str, number: int, proxied: bool) -> dict:
-    return {"messages": [message("system", f"{clock(number)}\n\n{text}"), message("user", question(number))]}
+    return {"messages": [message("system", f"{now(text, number)}\n\n{text}"), message("user", question(number))]}
 
 
 def chat(text: str, number: int, proxied: bool) -> dict:
@@ -45,7 +50,7 @@ def chat(text: str, number: int, proxied: bool) -> dict:
     earlier = [one for turn in turns for one in turn]
     return {
         "messages": [
-            message("system", f"{clock(number)}\n\n{text[: len(text) // 3]}"),
+            message("system", f"{now(text, number)}\n\n{text[: len(text) // 3]}"),
             *earlier,
             message("user", question(number)),
         ]

@@ -17,7 +17,6 @@ _CONTAINERS = (Kind.LIST, Kind.ELEMENT, Kind.FENCE, Kind.ENCLOSED, Kind.FIELDS)
 _CLOCK_OR_ID_HINT = re.compile(
     r"[0-9](?:[:：/.-][0-9]|[0-9a-f-]{4}|[a-fA-Z]|[年月时時]|(?<=2)0[2-9][0-9]|\.? [A-Z]|, 2)"
 )
-_WEEKDAY_HINTS = ("oday is", "今天是", "今日は")
 _HAS_DIGIT = re.compile(r"\S*\d\S*")
 
 
@@ -83,7 +82,8 @@ def field_lines(text: str, candidate: Candidate) -> list[tuple[str, str]]:
 
 
 def _assign_keys(candidates: list[Candidate]) -> None:
-    names = [f"{one.shape.name} {' '.join(words(one.label))}" for one in candidates]
+    labels = {label: " ".join(words(label)) for label in {one.label for one in candidates}}
+    names = [f"{one.shape.name} {labels[one.label]}" for one in candidates]
     totals, so_far = Counter(names), Counter[str]()
     for candidate, name in zip(candidates, names, strict=True):
         candidate.key = fingerprint(f"{name} {so_far[name]}".encode())
@@ -106,9 +106,8 @@ def _statements(text: str, block: Block, index: int) -> list[Candidate]:
 
 
 def _may_hold_statement(text: str, start: int, end: int) -> bool:
-    return _CLOCK_OR_ID_HINT.search(text, start, end) is not None or any(
-        text.find(hint, start, end) >= 0 for hint in _WEEKDAY_HINTS
-    )
+    piece = text[start:end]
+    return "oday is" in piece or "今天是" in piece or "今日は" in piece or _CLOCK_OR_ID_HINT.search(piece) is not None
 
 
 def _is_quoted(before: str) -> bool:
@@ -252,13 +251,15 @@ def _sections(blocks: list[Block]) -> list[Candidate]:
             while blocks[last].kind is Kind.RULE:
                 last -= 1
             label = _HAS_DIGIT.sub("", blocks[first].opening)
-            # A subsection leaves its parent only if it is plainly data, and the parent does not say whose.
-            is_data = w.REFERENCE.within(label) or (last == first + 1 and blocks[last].kind in _CONTAINERS)
-            is_free = open_headings in ([], [title]) or (
-                is_data and not w.RECORD.within(blocks[open_headings[-1]].opening)
-            )
+            is_free = open_headings in ([], [title]) or _may_leave_parent(blocks, open_headings[-1], first, last)
             if first != title and last > first and is_free:
                 found.append(Candidate(Shape.SECTION, blocks[first].start, blocks[last].end, first, last, label, True))
         if block is not None and block.kind is Kind.HEADING:
             open_headings.append(index)
     return found
+
+
+def _may_leave_parent(blocks: list[Block], parent: int, first: int, last: int) -> bool:
+    """Only if the subsection is plainly data, and its parent does not say whose."""
+    is_data = w.REFERENCE.within(blocks[first].opening) or (last == first + 1 and blocks[last].kind in _CONTAINERS)
+    return is_data and not w.RECORD.within(blocks[parent].opening)

@@ -71,7 +71,7 @@ def is_opening_tag(line: str) -> bool:
 def fence_end(lines: list[Line], index: int) -> int | None:
     """The line that closes a fence opened on this one, `len(lines)` if none does, or None if it opens none."""
     line = lines[index].text
-    fence = _FENCE.search(line)
+    fence = _FENCE.search(line) if "`" in line or "~" in line or '"""' in line or "'''" in line else None
     if fence is None or line.count(fence[0]) % 2 == 0:
         return None
     if fence.start() and not line[: fence.start()].rstrip().endswith((":", "：", "=")) and fence.end() < len(line) - 12:

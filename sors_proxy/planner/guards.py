@@ -76,6 +76,7 @@ class Guards:
     def __init__(self, outline: Outline, verdicts: Table[bool]) -> None:
         self.outline, self.text, self.blocks = outline, outline.text, outline.blocks
         self._verdicts = verdicts
+        self.mere_data: set[bytes] = set()  # what changes inside slots: its wordings are not the author's
 
     def refusal(self, slot: Candidate, landing: int) -> Reason | None:
         if is_ambiguous(slot):
@@ -283,7 +284,7 @@ class Guards:
         """Each wording that can bear on a slot anywhere in the text, with its offset."""
         found: list[tuple[int, str]] = []
         for atom in self.outline.atoms:
-            if self._verdicts.get(atom.print) is False:
+            if atom.print in self.mere_data or self._verdicts.get(atom.print) is False:
                 continue
             lowered = self.text[atom.start : atom.end].lower()
             here = [

@@ -22,6 +22,7 @@ from sors_proxy.planner.templates import Template, Templates
 _LONGEST_QUERY = 600
 _MOST_STATIC_TO_CARRY = 2000  # past the history, where it would be computed again on every request
 _OPEN_ENDED = (Shape.CONTAINER, Shape.PASSAGES, Shape.SECTION)  # only the next block shows where these end
+_HOLDS_DATA = (Shape.CONTAINER, Shape.ELEMENT, Shape.PASSAGES)
 _OPENING = 600  # where a prompt says what the job is
 _MOST_SLOTS = 32  # a text with more changing places than this is data, not a template
 
@@ -119,6 +120,8 @@ class _Judgement:
         self._sums = [0, *accumulate(a.end - a.start if a.print in self.static else 0 for a in self.atoms)]
         known = self.family.slots
         self.dynamic = [one for one in self.outline.candidates if one.key in known and known[one.key].dynamic]
+        in_slots = (self.outline.atoms_within(one.start, one.end) for one in self.dynamic if one.shape in _HOLDS_DATA)
+        self.guards.mere_data = {atom.print for atoms in in_slots for atom in atoms} - self.static
         self.landing, self.text_refusal = self._landing()
         self.query_is_plain = self.text_refusal is None
         self.chosen = self._choose()

@@ -19,7 +19,7 @@ from sors_proxy.planner.tables import Table, fingerprint
 _PROBE = 32  # bytes of a run by which it is looked up
 _MOST_USES = 1024  # before the text is read afresh, so that what is static is kept up to date
 _PER_BUCKET = 16
-_LONGEST_CHECKED = 64 << 10
+_LONGEST_CHECKED = 1 << 20
 # Two values that differ only in digits and hex letters get the same verdict from every rule.
 _MASK = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 
@@ -144,7 +144,8 @@ class Templates:
             key: Hashable = (scope, crc32(raw[-_PROBE:]))
         else:
             key = (scope, ~crc32(raw[:_PROBE])) if template.runs[0].size >= _PROBE else scope
-        self._buckets.put(key, [template, *(self._buckets.get(key) or ())][:_PER_BUCKET])
+        others = [other for other in self._buckets.get(key) or () if other.runs != template.runs]
+        self._buckets.put(key, [template, *others][:_PER_BUCKET])
 
     def match(self, scope: bytes, raw: bytes) -> tuple[Reading, Family] | None:
         get = self._buckets.get
