@@ -7,6 +7,9 @@ The engines are stand-ins that model a prefix cache.
 
 import argparse
 import asyncio
+import logging
+import random
+import re
 import secrets
 from collections import defaultdict
 from contextlib import AsyncExitStack
@@ -15,6 +18,7 @@ import harness
 from aiohttp import web
 from payloads import message
 
+from sors_proxy.apis import Usage
 from sors_proxy.cli.engine_client import session
 from sors_proxy.demo.probe import probe, serving
 from sors_proxy.demo.samples import clock, handbook, question
@@ -23,53 +27,61 @@ from sors_proxy.demo.standin import create_standin
 CONVERSATIONS, TURNS, LEARNING = 8, 8, 2
 
 
-def engine(name: str, served_by: list[str]) -> web.Application:
-    async def note(request: web.Request, response: web.StreamResponse) -> None:
-        if request.method == "POST":
-            served_by.append(name)
+def engine(name: str, routes: defaultdict[str, str]) -> web.Application:
+    @web.middleware
+    async def note(request: web.Request, handler) -> web.StreamResponse:
+        if edition := re.search(r"Handbook (\w+)", await request.text()):
+            routes[edition[1]] += name
+            await asyncio.sleep(random.uniform(0.05, 0.15))  # an idle router would send everything to one engine
+        return await handler(request)
 
     app = create_standin()
-    app.on_response_prepare.append(note)
+    app.middlewares.append(note)
     return app
 
 
-async def converse(client, bases: list[str], served_by: list[str]) -> None:
+async def converse(client, bases: list[str], number: int) -> list[Usage]:
     """Each conversation belongs to an application of its own, with a clock at the top of its system prompt."""
-    manuals = [handbook(4000, secrets.token_hex(4)) for _ in range(CONVERSATIONS)]
-    routes, cached, prompt = defaultdict(str), 0, 0
+    manual, earlier, usages = handbook(4000, secrets.token_hex(4)), [], []
     for turn in range(TURNS):
-        earlier = [
-            m for n in range(turn) for m in (message("user", question(n)), message("assistant", f"See rule {n}."))
-        ]
-        for number, manual in enumerate(manuals):
-            lead = message("system", f"{clock(turn * CONVERSATIONS + number)}\n\n{manual}")
-            request = {"model": "stand-in", "messages": [lead, *earlier, message("user", question(turn))]}
-            usage = (await probe(client, bases[(turn + number) % len(bases)], request)).usage
-            routes[number] += served_by[-1]
-            if turn > LEARNING:
-                cached, prompt = cached + usage.cached, prompt + usage.prompt
-    stayed = sum(len(set(route[LEARNING:])) == 1 for route in routes.values())
+        await asyncio.sleep(random.uniform(0, 0.1))
+        earlier.append(message("user", f"{question(turn)} ({number})"))
+        lead = message("system", f"{clock(random.randrange(10**7))}\n\n{manual}")
+        usages.append(
+            (await probe(client, bases[turn % len(bases)], {"model": "stand-in", "messages": [lead, *earlier]})).usage
+        )
+        earlier.append(message("assistant", f"See rule {turn}."))
+    return usages[LEARNING + 1 :]
+
+
+def report(routes: dict[str, str], usages: list[Usage]) -> None:
+    settled = [set(route[LEARNING:]) for route in routes.values()]
+    share = sum(usage.cached for usage in usages) / sum(usage.prompt for usage in usages)
     print(f"  engine by turn: {' '.join(routes.values())}")
     print(
-        f"  from turn {LEARNING + 1}, {stayed} of {CONVERSATIONS} stayed on one engine; then {cached / prompt:.0%} of tokens cached"
+        f"  from turn {LEARNING + 1}, {sum(len(one) == 1 for one in settled)} of {CONVERSATIONS} stayed on one engine"
     )
+    print(f"  {len(set().union(*settled))} engines in use; {share:.0%} of later prompt tokens cached")
 
 
 async def main(args: argparse.Namespace) -> None:
     async with AsyncExitStack() as stack:
-        served_by = []
-        engines = [await stack.enter_async_context(serving(engine(name, served_by))) for name in "AB"]
+        routes = defaultdict(str)
+        engines = [await stack.enter_async_context(serving(engine(name, routes))) for name in "AB"]
         router = await stack.enter_async_context(harness.sglang_router(args.router_python, engines))
         replicas = [await stack.enter_async_context(harness.sors(router.url, REDIS_URL=args.redis)) for _ in range(2)]
         client = await stack.enter_async_context(session())
         await asyncio.sleep(3)  # for the router to register both engines
         for title, bases in (("the router alone", [router.url]), ("through two replicas", [r.url for r in replicas])):
             print(title)
-            await converse(client, bases, served_by)
+            routes.clear()
+            results = await asyncio.gather(*(converse(client, bases, number) for number in range(CONVERSATIONS)))
+            report(routes, [usage for usages in results for usage in usages])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--router-python", required=True, help="the Python of an environment that has sglang-router")
     parser.add_argument("--redis", required=True, metavar="URL")
+    logging.getLogger("aiohttp.server").disabled = True  # the router probes each engine for gRPC
     asyncio.run(main(parser.parse_args()))

@@ -36,6 +36,12 @@ class Draft:
         model = self.parsed.envelope.model if self.parsed else None
         return model if isinstance(model, str) else ""
 
+    @property
+    def conversation(self) -> bytes:
+        """The same for all requests that open with the same message."""
+        prompts = self.parsed.prompts if self.parsed else ()
+        return prompts[0].turn(0).identity if prompts and prompts[0].turn_count else b""
+
     def settle(self, outcome: Reason) -> None:
         self.outcome, self.settled = outcome, True
 

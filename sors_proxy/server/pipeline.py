@@ -183,8 +183,11 @@ class Pipeline:
         exchange.outcome, exchange.model, exchange.turn_would_help = draft.outcome, draft.model, draft.turn_would_help
         sampler = self.sampler
         if sampler is not None and sampler.budget > 0 and not draft.settled and len(draft.body) <= sampling.LARGEST:
-            # A moment later, when the engine is already at work.
-            asyncio.get_running_loop().call_later(0.001, sampler.observe, draft.api, draft.body, chunks)
+            conversation = draft.conversation
+            if sampler.wants(conversation):  # a moment later, when the engine is already at work
+                asyncio.get_running_loop().call_later(
+                    0.001, sampler.observe, draft.api, draft.body, chunks, conversation
+                )
         if not self.settings.dry_run:
             return chunks
         self.dry_run_outcomes[draft.outcome] += 1

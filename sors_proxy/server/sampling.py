@@ -1,5 +1,6 @@
-"""Feeds the estimate of reuse with as many whole conversations as a small share of the CPU allows."""
+"""Feeds the estimate of reuse with whole conversations: all of them under light load, else a cheap sample."""
 
+from contextlib import suppress
 from time import perf_counter
 
 from sors_proxy.apis import Api
@@ -8,8 +9,9 @@ from sors_proxy.insight.rendering import render
 from sors_proxy.insight.reuse import RecentSet, ReuseEstimate
 from sors_proxy.settings import Settings
 
-_SHARE, _DRY_RUN_SHARE = 0.001, 0.2
-_BURST = 120.0  # seconds whose share may be saved up
+_SHARE, _DRY_RUN_SHARE = 0.01, 0.2  # of one core
+_LEAST_CHARGE = 0.005  # seconds; so a busy proxy samples two requests a second, and spends far less than its share
+_SAVED_UP = 60.0  # seconds whose share may be spent at once
 _BLOCKS = 40_000  # with its older half, a cache of about a million tokens
 LARGEST = 1 << 20
 
@@ -18,25 +20,23 @@ class Sampler:
     def __init__(self, settings: Settings) -> None:
         self.estimate = ReuseEstimate(settings, _BLOCKS)
         self._share = _DRY_RUN_SHARE if settings.dry_run else _SHARE
-        self.budget = self._most = min(self._share * _BURST, 2.0)  # seconds
+        self.budget = self._most = self._share * _SAVED_UP  # seconds
         self._followed = RecentSet(2000)
 
     def refill(self, seconds: float) -> None:
         self.budget = min(self.budget + seconds * self._share, self._most)
 
-    def observe(self, api: Api, body: bytes, forwarded: Chunks) -> None:
-        if self.budget <= 0:
+    def wants(self, conversation: bytes) -> bool:
+        """Conversations that are being followed come first."""
+        return self.budget > self._most / 4 or (self.budget > 0 and hash(conversation) in self._followed)
+
+    def observe(self, api: Api, body: bytes, forwarded: Chunks, conversation: bytes) -> None:
+        if not self.wants(conversation):
             return
         began = perf_counter()
-        try:
+        with suppress(ValueError):
             sent = render(body)
-            name = hash(next((segment for segment in sent.segments if segment.role == "user"), None))
-            followed = sent.has_history and name in self._followed
-            # Conversations that are being followed come first. One that is joined midway starts cold, so it is not
-            # counted yet.
-            if followed or self.budget > self._most / 4:
-                self._followed.see(name)
-                self.estimate.observe(api, body, sent, b"".join(forwarded), count=followed or not sent.has_history)
-        except ValueError:
-            pass
-        self.budget -= perf_counter() - began
+            # One that is joined midway starts cold, so that request is not counted.
+            followed = self._followed.see(hash(conversation))
+            self.estimate.observe(api, body, sent, b"".join(forwarded), count=followed or not sent.has_history)
+        self.budget -= max(_LEAST_CHARGE, perf_counter() - began)
