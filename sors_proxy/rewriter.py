@@ -42,6 +42,15 @@ class Draft:
         prompts = self.parsed.prompts if self.parsed else ()
         return prompts[0].turn(0).identity if prompts and prompts[0].turn_count else b""
 
+    @property
+    def planned_bytes(self) -> int:
+        """The text that the planner may have to parse. History costs it nothing."""
+        size = 0
+        for prompt in self.parsed.prompts if self.parsed else ():
+            newest = prompt.turn(prompt.turn_count - 1).texts if prompt.turn_count else ()
+            size += sum(len(text.raw) for text in (prompt.system, *newest) if text)
+        return size
+
     def settle(self, outcome: Reason) -> None:
         self.outcome, self.settled = outcome, True
 

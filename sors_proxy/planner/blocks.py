@@ -38,7 +38,8 @@ _FIELD = re.compile(
 _JSON_OPENS = re.compile(r"""(?:[^{\[]{1,60}[:：]\s*)?(?:\{\s*(?:["'}]|$)|\[\s*(?:["{]|$))""")
 _WRAPPED_TAIL = re.compile(r"[A-Z]{2,4}[.,]")
 _CODE = re.compile(
-    r"(?:def|class|import|from \S+ import|function|const|let|var|return|package|SELECT|INSERT|CREATE)\s|#!|#include|//"
+    r"(?:def|class|import|from \S+ import|function|const|let|var|return|package|SELECT|INSERT|CREATE)\s"
+    r"|#!|#include|//|@@ |\+\+\+ |diff --"
     r"|[a-z_][\w.\[\]-]*+(?::\s*$|(?:: \w+)? = |\()|\[[a-z_.]+\]$|[^=(]*+[=(].*[;{}]$"
 )
 _YAML_KEY = re.compile(r"[a-z_][\w.-]*+:")

@@ -17,6 +17,7 @@ _CONTAINERS = (Kind.LIST, Kind.ELEMENT, Kind.FENCE, Kind.ENCLOSED, Kind.FIELDS)
 _CLOCK_OR_ID_HINT = re.compile(
     r"[0-9](?:[:：/.-][0-9]|[0-9a-f-]{4}|[a-fA-Z]|[年月时時]|(?<=2)0[2-9][0-9]|\.? [A-Z]|, 2)"
 )
+_MATERIAL = w.REFERENCE | w.Wording("summary, recap, zusammenfassung, 摘要, 要約")
 _HAS_DIGIT = re.compile(r"\S*\d\S*")
 
 
@@ -100,7 +101,9 @@ def _statements(text: str, block: Block, index: int) -> list[Candidate]:
             if end - start > LONGEST or (end - start > 40 and not _may_hold_statement(text, start, end)):
                 continue
             said = statement(text[start:end].strip())
-            if said is not None and not _is_quoted(text[max(block.start, start - 400) : start]):
+            if said is not None and not _is_quoted(
+                text[max(line[0], start - 400) : end], text[max(block.start, start - 400) : start]
+            ):
                 found.append(Candidate(Shape.STATEMENT, start, end, index, index, said.label, said.explicit))
     return found
 
@@ -110,8 +113,9 @@ def _may_hold_statement(text: str, start: int, end: int) -> bool:
     return "oday is" in piece or "今天是" in piece or "今日は" in piece or _CLOCK_OR_ID_HINT.search(piece) is not None
 
 
-def _is_quoted(before: str) -> bool:
-    return before.count('"') % 2 == 1 or before.count("“") > before.count("”") or before.lstrip().startswith(">")
+def _is_quoted(line: str, before: str) -> bool:
+    """Inside quotation marks, or on a line of a quoted mail or a diff."""
+    return before.count('"') % 2 == 1 or before.count("“") > before.count("”") or line.lstrip().startswith((">", "+"))
 
 
 def _container(text: str, blocks: list[Block], index: int) -> Candidate | None:
@@ -228,10 +232,10 @@ def _passages(text: str, blocks: list[Block], index: int) -> Candidate | None:
 def _opens_passages(text: str, start: int, end: int) -> bool:
     if is_lead_in(text[max(start, end - 4) : end]):
         sentence = text[slice(*sentences(text, max(start, end - 300), end)[-1])]
-        return w.REFERENCE.within(spell_out(sentence))
+        return _MATERIAL.within(spell_out(sentence))
     head = text[start : start + 60]
     label = field_label(head.strip()) if ":" in head or "：" in head else None
-    return label is not None and w.REFERENCE.within(label)
+    return label is not None and _MATERIAL.within(label)
 
 
 def _ends_passages(text: str, start: int, end: int) -> bool:

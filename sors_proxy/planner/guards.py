@@ -123,7 +123,7 @@ class Guards:
             return True
         if any(self._is_dialogue(index) for index in (slot.first - 1, slot.first, slot.last + 1)):
             return True
-        if self._continues_as_prose(slot):
+        if self._continues_as_prose(slot) or self._has_a_postscript(slot):
             return True
         before = self._sentence_before(slot)
         label, opens_text = self._label_over(slot)
@@ -143,6 +143,16 @@ class Guards:
             return False
         under_title = opens_text and heading == self.outline.title and self.blocks[0].level == 1
         return w.RECORD.within(label) or not (under_title or (explicit and opens_text))
+
+    def _has_a_postscript(self, slot: Candidate) -> bool:
+        """A unit in brackets, a footnote, or the rest of its sentence comes behind it."""
+        if slot.shape in (Shape.STATEMENT, Shape.SECTION, Shape.ELEMENT) or _is_explicit(slot):
+            return False
+        after, _ = self._sentence_after(slot)
+        marked = (
+            self.text[slot.end - 1] in "*†‡" and self.text[slot.end - 2] != "*" and after[:1] == self.text[slot.end - 1]
+        )
+        return marked or after.startswith(("(", "（")) or (after[:1].islower() and not field_label(after))
 
     def _continues_as_prose(self, slot: Candidate) -> bool:
         """In a transcript, a short turn looks like a field and a long one like prose."""
@@ -212,6 +222,8 @@ class Guards:
             return False
         if slot.shape is Shape.STATEMENT or _is_explicit(slot):
             return any(self._names(window, slot) for window in _around(w.FORWARD, before))
+        if any(self._names(window, slot) for window in _around(w.NEXT, before)):
+            return True
         holder = self.blocks[slot.first]
         above = holder if slot.start > holder.start else self.blocks[slot.first - 1]
         paragraph = self.text[max(above.start, slot.start - _REACH) : slot.start] if above.kind is Kind.PROSE else ""

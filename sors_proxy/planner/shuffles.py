@@ -7,9 +7,9 @@ from sors_proxy.planner import wordings as w
 from sors_proxy.planner.blocks import Kind
 from sors_proxy.planner.candidates import Shape
 from sors_proxy.planner.guards import counts_siblings
+from sors_proxy.planner.judgement import Parsed
 from sors_proxy.planner.outline import Outline
 from sors_proxy.planner.prompt import BLANK_LINE, Layout, Piece, Span
-from sors_proxy.planner.reader import Parsed
 from sors_proxy.planner.reading import order_note
 from sors_proxy.planner.reasons import Reason
 from sors_proxy.planner.sentences import is_lead_in

@@ -107,7 +107,8 @@ CONDITION = Wording("""
 BACK = Wording("""
     (?<!over\\sand\\s)above(?! (?:all|an?|the|sea|average|zero|\\d|[$€£]))(?:-\\w+)?, afore\\w+, preceding,
     foregoing, (?:given|stated|listed|shown|provided|mentioned|named) (?:earlier|before|previously),
-    just (?:given|mentioned), previous (?:line|sentence|paragraph|section|block), the former, the latter, oben\\w*,
+    just (?:given|mentioned|read|saw|seen),
+    previous (?:line|sentence|paragraph|section|block|value|field|item|list|data), the former, the latter, oben\\w*,
     obige\\w*, vorstehend\\w*, ci-dessus, plus haut, susmentionné\\w*, précédent\\w*, arriba, anterior\\w*, acima,
     supracitad\\w+, sopra\\w*, suddett\\w+, выше\\w*, 上述, 以上(?=[的所内信是为资])|^以上, 上面, 上文, 上方, 前述,
     前面, 上記, 上の, 先述, 위의, 위에, 상기""")
@@ -115,6 +116,7 @@ GIVEN_ABOVE = Wording("""
     (?:given|provided|supplied|named|listed|shown|stated|specified|identified) above, oben (?:genannt|angegeben)\\w*,
     (?:indiqué|donné|fourni)\\w* (?:ci-dessus|plus haut), (?:indicad|dad)\\w+ (?:arriba|acima), indicat\\w sopra,
     указанн\\w+ выше, 上面(?:给出|提供), 上記で(?:示|指定)""")
+NEXT = Wording("the next, nächste\\w*, 接下来")
 FORWARD = Wording("""
     below(?! (?:an?|the|sea|average|zero|\\d)), (?:the|all|any) following, following(?=:| is| are), as follows,
     here(?: is| are|['’]s), next (?:line|block|section), folgende\\w*, unten\\w*, nachstehend\\w*,
@@ -123,8 +125,9 @@ FORWARD = Wording("""
 PLACE_IN_PROMPT = Wording("""
     (?:top|start|beginning|head|bottom|end) of (?:this|the|these|your(?= system| instr| prompt)) (?:system
     )?(?:prompt|instructions|(?<=this\\s)message|(?<=system\\s)message), (?:first|opening|top|last|final)
-    (?:line|sentence|paragraph) (?:of (?:this|the prompt|the system|these)|above|here),
-    (?:given|shown|stated|listed|provided) at the (?:very )?(?:top|start|beginning),
+    (?:line|sentence|paragraph) (?:of (?:this|the prompt|the system|these|your
+    (?:system|instructions|prompt))|above|here),
+    (?:given|shown|stated|listed|provided|named|mentioned|defined) at the (?:very )?(?:top|start|beginning)(?! of),
     (?:everything|anything|all(?: the)?(?: text)?|nothing) (?:above|before this),
     (?:anfang|beginn|ende) diese[sr] (?:prompts?|nachricht|anweisung\\w*), ganz oben,
     (?:début|haut|fin) de ce (?:prompt|message),
@@ -137,7 +140,7 @@ SCOPE = Wording("""
     alles (?:folgende|ab hier), tout ce qui suit, todo lo que sigue, всё ниже, 以下(?:所有|全部), 以下(?:は)?すべて""")
 PRONOUN = Wording("""
     it(?!(?: is|['’]s) (?:important|essential|critical|crucial|vital|okay|ok|fine|your|best|better|necessary)), its,
-    they, their, he, she, his, her, such, both, er, sie(?! sind), es, ihn, ihm, diese[rsmn]?, dies,
+    they, their, he, she, his, her, such, both, the same, said, er, sie(?! sind), es, ihn, ihm, diese[rsmn]?, dies,
     das(?= ist| darf| muss), ils?, elles?, celui\\S*, celle\\S*, cela, ceci, él, ella, est[eao]s?, es[eao], ele,
     ela, isso, ess[oa], quest[oa], он[аои]?, его, её, это\\w*, 它, 他, 她, 该, 此, 其(?!他), 这(?!本|份手册), それ,
     その, これ, 彼, 그것, 그는, 이것, 해당""")
@@ -159,14 +162,14 @@ RULES_BELOW = Wording("""
 # Sequences and counts
 
 CONTINUES = Wording("""
-    otherwise, else, then, next, afterwards?, after (?:that|this), finally, lastly, second(?:ly)?, third(?:ly)?,
-    instead, if (?:so|not), in (?:that|this|which) case, therefore, thus, hence, so, consequently, as a result,
-    however, but, and, or, except, because, since then, by then, until then, which,
-    (?:step|phase|stage) (?!1\\b|one)\\w+, (?:[2-9]|\\d\\d)[.)](?=\\s), andernfalls, sonst, ansonsten, dann, danach,
-    daher, deshalb, schritt [2-9], sinon, ensuite, puis, donc, étape [2-9], de lo contrario, si no, luego, entonces,
-    después, paso [2-9], caso contrário, senão, depois, altrimenti, poi, quindi, иначе, затем, поэтому, шаг [2-9],
-    否则, 然后, 接着, 因此, 所以, 但是, 第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지,
-    그런 다음""")
+    otherwise, else, (?:for|in) (?:(?:every|any)(?:one|body|thing) else|(?:all|any) others?), plus, then, next,
+    afterwards?, after (?:that|this), finally, lastly, second(?:ly)?, third(?:ly)?, instead, if (?:so|not),
+    in (?:that|this|which) case, therefore, thus, hence, so, consequently, as a result, however, but, and, or,
+    except, because, since then, by then, until then, which, (?:step|phase|stage) (?!1\\b|one)\\w+,
+    (?:[2-9]|\\d\\d)[.)](?=\\s), andernfalls, sonst, ansonsten, dann, danach, daher, deshalb, schritt [2-9], sinon,
+    ensuite, puis, donc, étape [2-9], de lo contrario, si no, luego, entonces, después, paso [2-9], caso contrário,
+    senão, depois, altrimenti, poi, quindi, иначе, затем, поэтому, шаг [2-9], 否则, 然后, 接着, 因此, 所以, 但是,
+    第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지, 그런 다음""")
 STEP = Wording("""
     (?:step|phase|stage|rule|part|option|example|case|round|schritt|étape|paso|passo|шаг) (?:\\d+|one|two|three|[a-e]),
     \\d\\d?[.)](?=\\s), first(?:ly)?(?=,), 第[一二三四五1-9]步, 步骤, ステップ, 手順, [一二三四五六七八九]、""")

@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from sors_proxy.server.redis_link import FactExchange
 
 T = TypeVar("T")
+_LONG_TEXT = 192 << 10  # parsing this much for the first time would hold streams up noticeably
 _REORDER = istr("X-Sors-Reorder")
 log = logging.getLogger("sors")
 
@@ -137,13 +138,13 @@ class Pipeline:
             if hit is not None:
                 return hit
             began += perf_counter()
-        chunks = (
-            await self.with_planner(partial(rewriter.plan, draft), huge)
-            if huge or self._in_thread
-            else rewriter.plan(draft)
-        )
+        slow = huge or (len(body) > _LONG_TEXT and draft.planned_bytes > _LONG_TEXT)
+        if slow or self._in_thread:
+            chunks = await self.with_planner(partial(rewriter.plan, draft), slow)
+        else:
+            chunks = rewriter.plan(draft)
         exchange.planning = perf_counter() - began
-        chunks = self._account(draft, chunks, exchange)
+        chunks = self._account(draft, chunks, exchange, may_sample=not slow)
         if self.facts is not None:
             await self.facts.publish()
 
@@ -179,10 +180,10 @@ class Pipeline:
         exchange.cache = "miss" if lookup.may_replay or lookup.may_store else "bypass"
         return lookup, None if already_asked else await lookup.replay(exchange)
 
-    def _account(self, draft: Draft, chunks: Chunks, exchange: Exchange) -> Chunks:
+    def _account(self, draft: Draft, chunks: Chunks, exchange: Exchange, may_sample: bool) -> Chunks:
         exchange.outcome, exchange.model, exchange.turn_would_help = draft.outcome, draft.model, draft.turn_would_help
         sampler = self.sampler
-        if sampler is not None and sampler.budget > 0 and not draft.settled and len(draft.body) <= sampling.LARGEST:
+        if sampler is not None and sampler.budget > 0 and may_sample and not draft.settled:
             conversation = draft.conversation
             if sampler.wants(conversation):  # a moment later, when the engine is already at work
                 asyncio.get_running_loop().call_later(
@@ -195,7 +196,7 @@ class Pipeline:
         return [draft.body]
 
     async def with_planner(self, work: Callable[[], T], in_thread: bool = False) -> T:
-        """The planner serves one caller at a time, and a huge prompt has it in a thread."""
+        """The planner serves one caller at a time, and a long text has it in a thread."""
         while self._in_thread is not None:
             await asyncio.wait([self._in_thread])
         if not in_thread:

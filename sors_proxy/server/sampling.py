@@ -13,7 +13,6 @@ _SHARE, _DRY_RUN_SHARE = 0.01, 0.2  # of one core
 _LEAST_CHARGE = 0.005  # seconds; so a busy proxy samples two requests a second, and spends far less than its share
 _SAVED_UP = 60.0  # seconds whose share may be spent at once
 _BLOCKS = 40_000  # with its older half, a cache of about a million tokens
-LARGEST = 1 << 20
 
 
 class Sampler:

@@ -44,6 +44,12 @@ SLOTS = {
         "\n\n",
     ),
     "data in a subsection": (f"{INTRO}\n\n# Shop\n\nWe sell tents.\n\n", lambda n: f"## Basket\n- {ident(n)}", "\n\n"),
+    "running summary": (
+        "",
+        lambda n: f"The following is a summary of the chat so far:\nAna asked about {ident(n)}. It went well.",
+        "\n\n",
+    ),
+    "clock behind a dash": ("", lambda n: f"Shop assistant — current time: {stamp(n)}", "\n\n"),
     "bold clock": (f"{INTRO}\n\n", lambda n: f"**Current date:** {at(n, '%d %b %Y')}", "\n\n"),
     "bracketed timestamp": ("", lambda n: f"[{stamp(n)}]", f"\n{INTRO}\n\n"),
     "clock inside the instructions element": (

@@ -123,7 +123,7 @@ async def test_more_than_a_hundred_requests_run_at_once(sors, engine, http):
     assert [await response.read() for response in responses] == [DONE] * 130
 
 
-@pytest.mark.parametrize("size", [100, 100_000, 3_000_000])
+@pytest.mark.parametrize("size", [100, 100_000, 600_000, 3_000_000])
 async def test_a_rewritten_body_of_any_size_arrives_whole(sors, engine, http, size):
     text = "é" * (size // 6)
     await http.post(
