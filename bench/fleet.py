@@ -19,7 +19,7 @@ from aiohttp import web
 from payloads import message
 
 from sors_proxy.apis import Usage
-from sors_proxy.cli.engine_client import session
+from sors_proxy.client import session
 from sors_proxy.demo.probe import probe, serving
 from sors_proxy.demo.samples import clock, handbook, question
 from sors_proxy.demo.standin import create_standin

@@ -19,7 +19,7 @@ from payloads import message
 
 from sors_proxy import Settings
 from sors_proxy.apis import CHAT
-from sors_proxy.cli.engine_client import add_engine_options, first_model, session
+from sors_proxy.client import add_engine_options, first_model, session
 from sors_proxy.demo.probe import Probe, probe
 from sors_proxy.demo.samples import clock, handbook, question
 from sors_proxy.insight.rendering import render

@@ -8,8 +8,8 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from sors_proxy.cache import CachedResponse, PromptCache, PromptCacheConfig, digest_request, owner_of
     from sors_proxy.errors import ConfigurationError, SorsError, ValidationError
-    from sors_proxy.server.app import create_app
-    from sors_proxy.server.hooks import CompletedResponse, IncomingRequest
+    from sors_proxy.server.routes.hooks import CompletedResponse, IncomingRequest
+    from sors_proxy.server.runtime.app import create_app
     from sors_proxy.settings import Settings
 
 __all__ = [
@@ -30,7 +30,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     # On demand, so that commands that serve nothing do not pay for importing aiohttp.
-    for home in ("errors", "settings", "cache", "server.hooks", "server.app") if name in __all__ else ():
+    for home in ("errors", "settings", "cache", "server.routes.hooks", "server.runtime.app") if name in __all__ else ():
         if hasattr(module := import_module(f"sors_proxy.{home}"), name):
             return getattr(module, name)
     raise AttributeError(f"module 'sors_proxy' has no attribute {name!r}")

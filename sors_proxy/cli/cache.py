@@ -10,8 +10,8 @@ from io import BytesIO
 from pathlib import Path
 
 from sors_proxy import values
-from sors_proxy.cli.engine_client import check, session
 from sors_proxy.cli.serve import load_settings
+from sors_proxy.client import check, session
 from sors_proxy.errors import ConfigurationError
 
 _REQUESTS = {

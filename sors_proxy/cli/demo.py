@@ -13,14 +13,14 @@ import aiohttp
 import orjson
 
 from sors_proxy.apis import CHAT
-from sors_proxy.cli.engine_client import add_engine_options, first_model, session
 from sors_proxy.cli.terminal import Progress
+from sors_proxy.client import add_engine_options, first_model, session
 from sors_proxy.demo import samples
 from sors_proxy.demo.probe import Probe, probe, serving
 from sors_proxy.demo.standin import create_standin
 from sors_proxy.insight.rendering import render
 from sors_proxy.rewriter import Rewriter
-from sors_proxy.server.app import create_app
+from sors_proxy.server.runtime.app import create_app
 from sors_proxy.settings import Settings
 
 _LEARNING = 3  # two requests to see the clock change, and one to fill the cache in the new layout

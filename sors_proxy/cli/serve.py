@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> int:
     if backend.port == settings.proxy_port and backend.hostname in _LOOPBACK and settings.proxy_host in _LOOPBACK:
         raise ConfigurationError(f"VLLM_BACKEND={settings.vllm_backend!r} is Sors' own address: use the engine's")
     _set_up_logging(settings.log_level)
-    from sors_proxy.server.process import listen, serve
+    from sors_proxy.server.runtime.process import listen, serve
 
     sockets = listen(settings.proxy_host, settings.proxy_port)
     host = f"[{settings.proxy_host}]" if ":" in settings.proxy_host else settings.proxy_host
@@ -59,7 +59,7 @@ def run(args: argparse.Namespace) -> int:
         log.info("Sors %s is listening on %s and forwarding to %s%s", __version__, address, settings.vllm_backend, mode)
 
     if settings.proxy_workers > 1:
-        from sors_proxy.server.supervisor import supervise
+        from sors_proxy.server.runtime.supervisor import supervise
 
         return supervise(settings, sockets, ready)
     serve(settings, sockets, ready)

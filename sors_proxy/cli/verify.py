@@ -9,8 +9,8 @@ import aiohttp
 import orjson
 
 from sors_proxy.cli import positive
-from sors_proxy.cli.engine_client import add_engine_options, fetch_json, first_model, session
 from sors_proxy.cli.terminal import Progress, printable
+from sors_proxy.client import add_engine_options, fetch_json, first_model, session
 from sors_proxy.errors import SorsError
 from sors_proxy.settings import Settings
 from sors_proxy.verify.tasks import Question, generate, read_squad

@@ -10,7 +10,7 @@ import orjson
 from aiohttp import web
 
 from sors_proxy.apis import CHAT, Usage
-from sors_proxy.cli.engine_client import check
+from sors_proxy.client import check
 from sors_proxy.errors import SorsError
 
 

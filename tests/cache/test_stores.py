@@ -18,7 +18,7 @@ from sors_proxy.cache import Entry
 from sors_proxy.cache.key import canonical_request
 from sors_proxy.cache.redis_store import RedisStore
 from sors_proxy.cache.stores import LocalStore
-from sors_proxy.server.redis_link import RedisLink
+from sors_proxy.server.runtime.redis_link import RedisLink
 
 ANYONE, ALICE = owner_of({}), owner_of({"Authorization": "Bearer alice"})
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "snapshot-v1.json"

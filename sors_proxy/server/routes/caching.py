@@ -18,9 +18,9 @@ from sors_proxy.errors import ValidationError
 from sors_proxy.planner import Reason
 from sors_proxy.planner.tables import Table
 from sors_proxy.rewriter import Draft
-from sors_proxy.server.bodies import HUGE
 from sors_proxy.server.exchanges import Exchange
-from sors_proxy.server.relay import own_headers
+from sors_proxy.server.http.bodies import HUGE
+from sors_proxy.server.http.relay import own_headers
 
 log = logging.getLogger("sors")
 

@@ -13,7 +13,7 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from sors_proxy.errors import ConfigurationError, SorsError
-from sors_proxy.server.process import serve
+from sors_proxy.server.runtime.process import serve
 from sors_proxy.settings import Settings
 
 log = logging.getLogger("sors")

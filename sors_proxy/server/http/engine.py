@@ -12,7 +12,7 @@ from aiohttp import hdrs
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
-from sors_proxy.server import failures
+from sors_proxy.server.http import failures
 
 MAX_HEADER_BYTES = 64 << 10  # cookies and tokens outgrow aiohttp's 8 KB
 RETRY_WINDOW = 2.0  # a connection that was already closed fails at once; a later failure is the engine's

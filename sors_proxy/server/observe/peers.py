@@ -8,7 +8,7 @@ from pathlib import Path
 
 import orjson
 
-from sors_proxy.server.metrics import Figures
+from sors_proxy.server.observe.metrics import Figures
 
 
 class Peers:

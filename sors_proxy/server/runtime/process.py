@@ -15,8 +15,8 @@ from pathlib import Path
 from aiohttp import web
 
 from sors_proxy.errors import SorsError
-from sors_proxy.server import allocator
-from sors_proxy.server.app import PIPELINE, WORKERS_FOLDER, create_app
+from sors_proxy.server.runtime import allocator
+from sors_proxy.server.runtime.app import PIPELINE, WORKERS_FOLDER, create_app
 from sors_proxy.settings import Settings
 
 _BACKLOG = 4096

@@ -16,16 +16,16 @@ from sors_proxy.apis import API_BY_PATH, Api
 from sors_proxy.cache import PromptCache, PromptCacheConfig
 from sors_proxy.cache.stores import LocalStore, Store
 from sors_proxy.planner import sharing
-from sors_proxy.server import allocator
-from sors_proxy.server.admin import admin_routes
-from sors_proxy.server.caching import ResponseCache
-from sors_proxy.server.engine import MAX_HEADER_BYTES, Engine
-from sors_proxy.server.failures import Failure
-from sors_proxy.server.hooks import RequestHook, ResponseHook
-from sors_proxy.server.peers import Peers
-from sors_proxy.server.pipeline import Pipeline
-from sors_proxy.server.recorder import Recorder
-from sors_proxy.server.status import Status
+from sors_proxy.server.http.engine import MAX_HEADER_BYTES, Engine
+from sors_proxy.server.http.failures import Failure
+from sors_proxy.server.observe.peers import Peers
+from sors_proxy.server.observe.recorder import Recorder
+from sors_proxy.server.routes.admin import admin_routes
+from sors_proxy.server.routes.caching import ResponseCache
+from sors_proxy.server.routes.hooks import RequestHook, ResponseHook
+from sors_proxy.server.routes.pipeline import Pipeline
+from sors_proxy.server.routes.status import Status
+from sors_proxy.server.runtime import allocator
 from sors_proxy.settings import Settings
 
 PIPELINE = web.AppKey("pipeline", Pipeline)
@@ -117,7 +117,7 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         store: Store = LocalStore(PromptCache(config) if own_cache is None else own_cache)
         if settings.redis_url:
             from sors_proxy.cache.redis_store import RedisStore
-            from sors_proxy.server.redis_link import FactExchange, RedisLink
+            from sors_proxy.server.runtime.redis_link import FactExchange, RedisLink
 
             link = RedisLink(settings.redis_url)
             stack.push_async_callback(link.close)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from sors_proxy.server.failures import Failure
+from sors_proxy.server.http.failures import Failure
 
 
 def _resolve(raw_path: str) -> tuple[str, bool]:

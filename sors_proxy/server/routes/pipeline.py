@@ -23,22 +23,29 @@ from sors_proxy.apis import Api
 from sors_proxy.apis.wire import Chunks
 from sors_proxy.planner import Reason
 from sors_proxy.rewriter import Draft, Rewriter
-from sors_proxy.server import failures, sampling
-from sors_proxy.server.bodies import HUGE, LARGE, BodyReader, Upload
-from sors_proxy.server.caching import Lookup, ResponseCache, is_cacheable
-from sors_proxy.server.engine import RETRY_WINDOW, Engine, end_to_end
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange, Exchanges
-from sors_proxy.server.failures import Failure
-from sors_proxy.server.hooks import CompletedResponse, RequestHook, ResponseHook, ResponseHooks, run_request_hooks
-from sors_proxy.server.metrics import Meter
-from sors_proxy.server.passthrough import pass_through
-from sors_proxy.server.paths import PathRules
-from sors_proxy.server.relay import Recording, break_off, own_headers, relay
+from sors_proxy.server.http import failures
+from sors_proxy.server.http.bodies import HUGE, LARGE, BodyReader, Upload
+from sors_proxy.server.http.engine import RETRY_WINDOW, Engine, end_to_end
+from sors_proxy.server.http.failures import Failure
+from sors_proxy.server.http.paths import PathRules
+from sors_proxy.server.http.relay import Recording, break_off, own_headers, relay
+from sors_proxy.server.observe.metrics import Meter
+from sors_proxy.server.routes import sampling
+from sors_proxy.server.routes.caching import Lookup, ResponseCache, is_cacheable
+from sors_proxy.server.routes.hooks import (
+    CompletedResponse,
+    RequestHook,
+    ResponseHook,
+    ResponseHooks,
+    run_request_hooks,
+)
+from sors_proxy.server.routes.passthrough import pass_through
 from sors_proxy.settings import Settings
 
 if TYPE_CHECKING:
-    from sors_proxy.server.recorder import Recorder
-    from sors_proxy.server.redis_link import FactExchange
+    from sors_proxy.server.observe.recorder import Recorder
+    from sors_proxy.server.runtime.redis_link import FactExchange
 
 T = TypeVar("T")
 _LONG_TEXT = 192 << 10  # parsing this much for the first time would hold streams up noticeably

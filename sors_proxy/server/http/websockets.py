@@ -5,10 +5,10 @@ import asyncio
 import aiohttp
 from aiohttp import WSMsgType, hdrs, web
 
-from sors_proxy.server import failures
-from sors_proxy.server.engine import Engine, describe, end_to_end
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange
-from sors_proxy.server.relay import own_headers
+from sors_proxy.server.http import failures
+from sors_proxy.server.http.engine import Engine, describe, end_to_end
+from sors_proxy.server.http.relay import own_headers
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 

@@ -9,8 +9,8 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.payload import Payload
 
 from sors_proxy.apis.wire import Chunks
-from sors_proxy.server import failures
 from sors_proxy.server.exchanges import Exchange
+from sors_proxy.server.http import failures
 from sors_proxy.settings import Settings
 
 LARGE = 64 << 10  # from here a body is sent in slices, and not kept while the engine thinks

@@ -13,11 +13,11 @@ from multidict import CIMultiDict
 
 from sors_proxy import __version__
 from sors_proxy.cache.stores import Store, StoreUnavailable
-from sors_proxy.server import metrics, reports
-from sors_proxy.server.failures import Failure
-from sors_proxy.server.metrics import Figures
-from sors_proxy.server.peers import Peers
-from sors_proxy.server.pipeline import Pipeline
+from sors_proxy.server.http.failures import Failure
+from sors_proxy.server.observe import metrics, reports
+from sors_proxy.server.observe.metrics import Figures
+from sors_proxy.server.observe.peers import Peers
+from sors_proxy.server.routes.pipeline import Pipeline
 
 _HEALTH_PATIENCE = 4.0  # SGLang takes over a second to answer
 
@@ -135,7 +135,7 @@ async def _dashboard(request: web.Request) -> web.Response:
 
 @cache
 def _page() -> tuple[bytes, str]:
-    page = files("sors_proxy.server").joinpath("dashboard.html").read_bytes().replace(b"\r\n", b"\n")
+    page = files("sors_proxy.server.routes").joinpath("dashboard.html").read_bytes().replace(b"\r\n", b"\n")
     script = b64encode(sha256(re.findall(rb"(?s)<script>(.*)</script>", page)[0]).digest()).decode()
     return (
         page,

@@ -10,7 +10,7 @@ from typing import Any
 
 from aiohttp import web
 
-from sors_proxy.server.failures import Failure
+from sors_proxy.server.http.failures import Failure
 
 log = logging.getLogger("sors")
 

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 from aiohttp import hdrs, web
 
 from sors_proxy.planner import Reason
-from sors_proxy.server.engine import end_to_end
 from sors_proxy.server.exchanges import Exchange
-from sors_proxy.server.relay import relay
-from sors_proxy.server.websockets import is_websocket, relay_websocket
+from sors_proxy.server.http.engine import end_to_end
+from sors_proxy.server.http.relay import relay
+from sors_proxy.server.http.websockets import is_websocket, relay_websocket
 
 if TYPE_CHECKING:
-    from sors_proxy.server.pipeline import Pipeline
+    from sors_proxy.server.routes.pipeline import Pipeline
 
 
 async def pass_through(

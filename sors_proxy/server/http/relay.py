@@ -7,9 +7,9 @@ import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
-from sors_proxy.server import failures
-from sors_proxy.server.engine import end_to_end
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange
+from sors_proxy.server.http import failures
+from sors_proxy.server.http.engine import end_to_end
 
 _ENDS = 4096  # bytes kept of an answer's beginning and end, where its usage is
 

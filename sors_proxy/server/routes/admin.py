@@ -8,10 +8,10 @@ from aiohttp.typedefs import Handler
 
 from sors_proxy.cache.stores import Store, StoreUnavailable
 from sors_proxy.errors import ValidationError
-from sors_proxy.server import failures
-from sors_proxy.server.failures import Failure
-from sors_proxy.server.pipeline import Pipeline
-from sors_proxy.server.status import cache_usage, json_response
+from sors_proxy.server.http import failures
+from sors_proxy.server.http.failures import Failure
+from sors_proxy.server.routes.pipeline import Pipeline
+from sors_proxy.server.routes.status import cache_usage, json_response
 
 Action = Callable[[web.Request, Store], Awaitable[web.Response]]
 

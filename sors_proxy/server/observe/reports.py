@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sors_proxy import __version__
 from sors_proxy.insight.reuse import shares
-from sors_proxy.server.metrics import FIRST_BYTE_BOUNDS, PLANNING_BOUNDS, TIMELINE_STEP, Figures
+from sors_proxy.server.observe.metrics import FIRST_BYTE_BOUNDS, PLANNING_BOUNDS, TIMELINE_STEP, Figures
 from sors_proxy.settings import Settings
 
 if TYPE_CHECKING:

@@ -1,0 +1,1 @@
+"""HTTP itself: bodies, the engine client, relaying, WebSockets and errors."""

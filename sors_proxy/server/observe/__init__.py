@@ -1,0 +1,1 @@
+"""What the operator sees: metrics, reports and recordings."""

@@ -1,0 +1,1 @@
+"""What each route does: the pipeline, passthrough, admin, status and the dashboard."""

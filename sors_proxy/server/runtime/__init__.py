@@ -1,0 +1,1 @@
+"""The life of a process: wiring, sockets, signals, workers and Redis."""
