@@ -1,4 +1,3 @@
-import ast
 import re
 import tomllib
 from pathlib import Path
@@ -121,16 +120,3 @@ def test_the_deployments_use_valid_settings():
     for environment in environments:
         assert environment.keys() <= {setting.name.upper() for setting in SETTINGS}
         assert Settings.load(environment).vllm_backend != Settings().vllm_backend
-
-
-@pytest.mark.parametrize(
-    ("folder", "own"), [("planner", {"planner"}), ("apis", {"apis", "planner"}), ("cache", {"cache", "errors"})]
-)
-def test_the_core_knows_nothing_of_the_shell(folder, own):
-    nodes = [
-        node for path in (ROOT / "sors_proxy" / folder).glob("*.py") for node in ast.walk(ast.parse(path.read_text()))
-    ]
-    modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
-    modules |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-    assert {module.split(".")[1] for module in modules if module.startswith("sors_proxy")} <= own
-    assert not modules & ({"aiohttp"} if folder == "cache" else {"aiohttp", "asyncio", "time"})

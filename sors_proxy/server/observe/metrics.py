@@ -36,7 +36,7 @@ class Meter:
             self._broken += 1
         if api is None:
             return
-        if seconds := exchange.planning:
+        if cache != "hit" and (seconds := exchange.planning):
             self._planning[bisect_left(PLANNING_BOUNDS, seconds)] += 1
             self._planning[-1] += seconds
         if exchange.status != 200:

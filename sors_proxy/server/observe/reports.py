@@ -7,7 +7,6 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from sors_proxy import __version__
-from sors_proxy.insight.reuse import shares
 from sors_proxy.server.observe.metrics import FIRST_BYTE_BOUNDS, PLANNING_BOUNDS, TIMELINE_STEP, Figures
 from sors_proxy.settings import Settings
 
@@ -45,7 +44,7 @@ def stats(figures: Figures, settings: Settings) -> Figures:
         "outcomes": _tally(figures, "outcome"),
         "dry_run": settings.dry_run,
         "dry_run_outcomes": figures["dry_run"],
-        "estimated_reuse": shares(estimate),
+        "estimated_reuse": figures["estimated_reuse"],
         "estimated_from_requests": estimate.get("requests", 0),
         "workers": figures["workers"],
     }

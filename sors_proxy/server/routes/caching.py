@@ -31,15 +31,26 @@ _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{0,10})')
 class Lookup:
     """One request's dealings with the cache."""
 
-    __slots__ = ("_cache", "_canonical", "_context", "_max_age", "_owner", "_shortcut", "key", "may_store")
+    __slots__ = (
+        "_asked",
+        "_cache",
+        "_canonical",
+        "_choices",
+        "_context",
+        "_max_age",
+        "_owner",
+        "_shortcut",
+        "key",
+        "may_store",
+    )
 
-    def __init__(self, cache: "ResponseCache", request: web.Request, api: Api, body: bytes) -> None:
+    def __init__(self, cache: "ResponseCache", request: web.Request, path: str, body: bytes) -> None:
         headers = request.headers
-        self._cache, self._canonical = cache, b""
+        self._cache, self._canonical, self._choices, self._asked = cache, b"", 1, False
         self._owner = owner_from([(name, value) for name in CREDENTIAL_HEADERS for value in headers.getall(name, ())])
         varying = {name: ",".join(headers.getall(name)) for name in cache.key_headers if name in headers}
         self._context = msgspec.json.encode(
-            {"route": api.path, "query": request.rel_url.raw_query_string, "headers": varying}
+            {"route": path, "query": request.rel_url.raw_query_string, "headers": varying}
         )
         self._max_age, self.may_store = float("inf"), True
         if hdrs.CACHE_CONTROL in headers:
@@ -62,9 +73,12 @@ class Lookup:
     def may_replay(self) -> bool:
         return self._max_age >= 0
 
-    async def identify(self, effective_body: bytes) -> bool:
-        """Work out the key. Returns False for a body that has no canonical form."""
-        request = b'%b,"body":%b}' % (self._context[:-1], effective_body)
+    async def identify(self, draft: Draft, exchange: Exchange) -> bool:
+        """Work out the key. Returns False for a request that the cache must leave alone."""
+        if draft.parsed is None or draft.parsed.depends_on_engine_state:
+            return False
+        self._choices = draft.parsed.choices
+        request = b'%b,"body":%b}' % (self._context[:-1], b"".join(draft.chunks()))
         try:
             self._canonical = (
                 await asyncio.to_thread(canonical_request, request)
@@ -75,12 +89,15 @@ class Lookup:
             return False
         self.key = sha256(self._canonical).hexdigest()
         self._cache.known_keys.put(self._shortcut, self.key)
+        exchange.cache = "miss" if self.may_replay or self.may_store else "bypass"
         return True
 
     async def replay(self, exchange: Exchange) -> web.Response | None:
+        """The store is asked once, as soon as the key is known."""
         store = self._cache.store
-        if self.key is None or not self.may_replay:
+        if self.key is None or self._asked or not self.may_replay:
             return None
+        self._asked = True
         try:
             found = await store.get(self._owner, self.key)
         except StoreUnavailable:
@@ -102,13 +119,13 @@ class Lookup:
         exchange.first_byte = perf_counter() - exchange.started
         return web.Response(status=stored.status, headers=headers, body=stored.body)
 
-    def recording(self, api: Api, choices: int, answer: ClientResponse) -> "Recording | None":
+    def recording(self, api: Api, answer: ClientResponse) -> "Recording | None":
         content_type = answer.headers.get(hdrs.CONTENT_TYPE, "")
         plain = hdrs.CONTENT_ENCODING not in answer.headers and content_type.isascii() and content_type.isprintable()
         if answer.status != 200 or not self.may_store or self.key is None or not plain:
             return None
         entry = Entry(self._owner, self.key, self._canonical, CachedResponse(200, content_type, b""), 0, 0)
-        return Recording(self._cache.store, api, choices, entry)
+        return Recording(self._cache.store, api, self._choices, entry)
 
 
 class Recording:
@@ -149,15 +166,12 @@ class ResponseCache:
         self.key_headers = tuple(name for name in names if name not in CREDENTIAL_HEADERS)
         self.known_keys: Table[str] = Table(min(4 * store.config.capacity, 100_000))
 
-    def begin(self, request: web.Request, api: Api, body: bytes) -> Lookup | None:
+    def begin(self, request: web.Request, path: str, body: bytes, exchange: Exchange) -> Lookup | None:
         """None if the request bypasses the cache."""
+        exchange.cache = "bypass"
         if "X-Conversation-Id" in request.headers:  # llama.cpp keeps such a stream, to be resumed
             return None
         try:
-            return Lookup(self, request, api, body)
+            return Lookup(self, request, path, body)
         except UnicodeError:
             return None
-
-
-def is_cacheable(draft: Draft) -> bool:
-    return draft.parsed is not None and not draft.parsed.depends_on_engine_state

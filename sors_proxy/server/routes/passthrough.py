@@ -1,29 +1,22 @@
 """Everything that is not planned goes to the engine with its method, raw path, query and streamed body."""
 
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
 
 from aiohttp import hdrs, web
 
 from sors_proxy.planner import Reason
 from sors_proxy.server.exchanges import Exchange
-from sors_proxy.server.http.engine import end_to_end
+from sors_proxy.server.http.engine import Engine, end_to_end
 from sors_proxy.server.http.relay import relay
 from sors_proxy.server.http.websockets import is_websocket, relay_websocket
 
-if TYPE_CHECKING:
-    from sors_proxy.server.routes.pipeline import Pipeline
-
 
 async def pass_through(
-    pipeline: "Pipeline", request: web.Request, exchange: Exchange, path: str | None
+    request: web.Request, path: str, engine: Engine, exchange: Exchange, largest_message: int
 ) -> web.StreamResponse:
-    path = path or request.rel_url.raw_path
-    pipeline.paths.check(path)
     exchange.outcome = Reason.PASSTHROUGH
-    engine = pipeline.engine
     if hdrs.UPGRADE in request.headers and is_websocket(request):
-        return await relay_websocket(request, engine, exchange, pipeline.settings.max_request_bytes)
+        return await relay_websocket(request, engine, exchange, largest_message)
     headers = end_to_end(request.headers)
     if exchange.request_id:
         headers["X-Request-Id"] = exchange.request_id

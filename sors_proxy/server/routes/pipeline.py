@@ -1,38 +1,44 @@
-"""A request's way through Sors.
+"""A request's way through Sors, and the module that carries out each phase.
 
-read -> hooks -> parse -> tags -> response cache -> plan -> forward -> relay -> record
-                                       | hit                                      ^
-                                       +------------------ replay ----------------+
+    read  ->  open  ->  look up  ->  plan  ->  forward  ->  relay  ->  finish
+                           | hit                                         ^
+                           +------------------- replay ------------------+
+
+    read             http.bodies, hooks   take the body in, inflate it, run the request hooks, record it
+    open             planning             parse it and follow its tags
+    look up, replay  caching              bytes that were seen before are looked up without being opened
+    plan             planning             lay the prompt out
+    forward          http.engine          send it, and wait for the answer's headers
+    relay            http.relay           pass the answer on, and store it if it may be replayed
+    finish           observe              count, log and tell the hooks; failures end here too
+
+A request that is not planned goes from `passthrough` straight to forward.
 """
 
 import asyncio
 import logging
 import uuid
-from collections import Counter
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
 
-import aiohttp
+import msgspec
 import orjson
 from aiohttp import BytesPayload, hdrs, web
-from multidict import istr
+from multidict import CIMultiDict
 
 from sors_proxy.apis import Api
 from sors_proxy.apis.wire import Chunks
 from sors_proxy.planner import Reason
-from sors_proxy.rewriter import Draft, Rewriter
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange, Exchanges
 from sors_proxy.server.http import failures
-from sors_proxy.server.http.bodies import HUGE, LARGE, BodyReader, Upload
+from sors_proxy.server.http.bodies import LARGE, BodyReader, Upload
 from sors_proxy.server.http.engine import RETRY_WINDOW, Engine, end_to_end
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.http.paths import PathRules
-from sors_proxy.server.http.relay import Recording, break_off, own_headers, relay
+from sors_proxy.server.http.relay import break_off, own_headers, relay
 from sors_proxy.server.observe.metrics import Meter
-from sors_proxy.server.routes import sampling
-from sors_proxy.server.routes.caching import Lookup, ResponseCache, is_cacheable
+from sors_proxy.server.observe.recorder import Recorder
+from sors_proxy.server.routes.caching import Lookup, ResponseCache
 from sors_proxy.server.routes.hooks import (
     CompletedResponse,
     RequestHook,
@@ -41,16 +47,19 @@ from sors_proxy.server.routes.hooks import (
     run_request_hooks,
 )
 from sors_proxy.server.routes.passthrough import pass_through
+from sors_proxy.server.routes.planning import Planning
 from sors_proxy.settings import Settings
 
-if TYPE_CHECKING:
-    from sors_proxy.server.observe.recorder import Recorder
-    from sors_proxy.server.runtime.redis_link import FactExchange
-
-T = TypeVar("T")
-_LONG_TEXT = 192 << 10  # parsing this much for the first time would hold streams up noticeably
-_REORDER = istr("X-Sors-Reorder")
 log = logging.getLogger("sors")
+
+
+class _Outgoing(msgspec.Struct, gc=False):
+    """All that is kept of a request while the engine thinks: its parsed body is not."""
+
+    path: str
+    headers: CIMultiDict[str]
+    body: Upload | BytesPayload
+    lookup: Lookup | None
 
 
 class Pipeline:
@@ -60,22 +69,18 @@ class Pipeline:
         self, settings: Settings, on_request: Sequence[RequestHook], on_response: Sequence[ResponseHook]
     ) -> None:
         self.settings = settings
-        self.rewriter = Rewriter(settings)
+        self.planning = Planning(settings)
         self.exchanges = Exchanges(settings.backend_timeout)
         self.bodies = BodyReader(settings)
         self.paths = PathRules(settings.blocked_paths, settings.vllm_backend.count("/") > 2)
         self.meter = Meter()
-        self.sampler = sampling.Sampler(settings) if settings.enable_metrics or settings.dry_run else None
-        self.dry_run_outcomes = Counter[str]()
         self.response_hooks = ResponseHooks(on_response)
         self.cache: ResponseCache | None = None
         self.recorder: Recorder | None = None
-        self.facts: FactExchange | None = None
         self._on_request = on_request
         self._logs_requests = settings.log_level == "debug"
-        self._in_thread: asyncio.Future[Any] | None = None
 
-    async def handle(self, request: web.Request, api: Api | None, path: str | None = None) -> web.StreamResponse:
+    async def handle(self, api: Api | None, path: str | None, request: web.Request) -> web.StreamResponse:
         """Without `api`, the request passes through, to `path` if that is given."""
         exchange, exchanges = Exchange(api), self.exchanges
         exchanges.running.add(exchange)
@@ -85,12 +90,17 @@ class Pipeline:
             if exchanges.draining:
                 raise failures.draining()
             if api is None:
-                return await pass_through(self, request, exchange, path)
-            sent = await self._send(request, api, exchange)
-            if isinstance(sent, web.Response):
-                return sent
-            # The body is out of scope by now, so a long stream does not keep it alive.
-            answer, recording = sent
+                path = path or request.rel_url.raw_path
+                self.paths.check(path)
+                return await pass_through(request, path, self.engine, exchange, self.settings.max_request_bytes)
+            outgoing = await self._prepare(request, api, exchange)
+            if not isinstance(outgoing, _Outgoing):
+                return outgoing
+            url = self.engine.url(outgoing.path, request.rel_url.raw_query_string)
+            exchange.idle = 0
+            answer = await self.engine.send("POST", url, outgoing.headers, outgoing.body)
+            recording = outgoing.lookup.recording(api, answer) if outgoing.lookup else None
+            del outgoing  # so that a long stream does not keep the body alive
             self.bodies.release(exchange)
             return await relay(request, answer, exchange, recording)
         except Failure as failure:
@@ -106,111 +116,52 @@ class Pipeline:
         finally:
             self._finish(request, exchange)
 
-    async def _send(
-        self, request: web.Request, api: Api, exchange: Exchange
-    ) -> web.Response | tuple[aiohttp.ClientResponse, Recording | None]:
-        bodies = self.bodies
-        sent = (
-            bodies.read_arrived(request, exchange) if request.content.is_eof() else await bodies.read(request, exchange)
-        )
+    async def _prepare(self, request: web.Request, api: Api, exchange: Exchange) -> _Outgoing | web.Response:
+        """Read, open, look up and plan. Returns what to forward, or a replay."""
+        if request.content.is_eof():
+            body = sent = self.bodies.read_arrived(request, exchange)
+        else:
+            body = sent = await self.bodies.read(request, exchange)
         exchange.idle = NOT_WAITING
-        body: bytes | None = sent
-        if encoding := request.headers.get(hdrs.CONTENT_ENCODING):
-            body = sent if encoding == "identity" else await bodies.inflate(sent, encoding, exchange)
-        received = body
-        if self._on_request:
-            body = await run_request_hooks(self._on_request, api.path, request.headers, body)
-        if body is None:
-            body = received = sent
+        edited = False
+        if self._on_request or hdrs.CONTENT_ENCODING in request.headers:
+            body, edited = await self._inflate_and_hook(request, api, sent, exchange)
         if self.recorder is not None:
             self.recorder.record(api.path, body)
+        path = api.path
 
-        lookup = None
-        if self.cache is not None:
-            exchange.cache = "bypass"
-            lookup = self.cache.begin(request, api, body)
-            if lookup is not None and lookup.key is not None and (hit := await lookup.replay(exchange)) is not None:
-                return hit
-        began, huge = perf_counter(), len(body) > HUGE
-        opted_out = _REORDER in request.headers and request.headers[_REORDER].lower() in ("off", "false", "no", "0")
-        rewriter = self.rewriter
-        draft = (
-            await asyncio.to_thread(rewriter.open, api, body, opted_out)
-            if huge
-            else rewriter.open(api, body, opted_out)
-        )
+        lookup = self.cache.begin(request, path, body, exchange) if self.cache else None
+        if lookup is not None and (hit := await lookup.replay(exchange)) is not None:
+            return hit
+        draft = await self.planning.open(api, body, request.headers, exchange)
         if lookup is not None:
-            began -= perf_counter()
-            lookup, hit = await self._consult(lookup, draft, exchange)
-            if hit is not None:
+            if not await lookup.identify(draft, exchange):
+                lookup = None
+            elif (hit := await lookup.replay(exchange)) is not None:
                 return hit
-            began += perf_counter()
-        slow = huge or (len(body) > _LONG_TEXT and draft.planned_bytes > _LONG_TEXT)
-        if slow or self._in_thread:
-            chunks = await self.with_planner(partial(rewriter.plan, draft), slow)
-        else:
-            chunks = rewriter.plan(draft)
-        exchange.planning = perf_counter() - began
-        chunks = self._account(draft, chunks, exchange, may_sample=not slow)
-        if self.facts is not None:
-            await self.facts.publish()
 
+        chunks = await self.planning.plan(draft, exchange)
         headers = end_to_end(request.headers)
-        if len(chunks) == 1 and body is received:
+        if len(chunks) == 1 and not edited:
             chunks = [sent]
-        elif encoding:
-            del headers[hdrs.CONTENT_ENCODING]
+        else:
+            headers.popall(hdrs.CONTENT_ENCODING, None)
         if lookup is not None:  # what is stored must suit every later caller
             headers.popall(hdrs.ACCEPT_ENCODING, None)
         if exchange.request_id:
             headers["X-Request-Id"] = exchange.request_id
-        choices = draft.parsed.choices if lookup is not None and draft.parsed else 1
-        data: Upload | BytesPayload
-        if len(body) > LARGE:
-            data = exchange.upload = Upload(chunks, exchange)
-        else:
-            data = BytesPayload(b"".join(chunks), content_type="application/json")
-        del sent, body, received, draft, chunks
-        exchange.idle = 0
-        answer = await self.engine.send(
-            "POST", self.engine.url(api.path, request.rel_url.raw_query_string), headers, data
-        )
-        return answer, lookup.recording(api, choices, answer) if lookup else None
+        return _Outgoing(path, headers, _payload(chunks, len(body), exchange), lookup)
 
-    async def _consult(
-        self, lookup: Lookup, draft: Draft, exchange: Exchange
-    ) -> tuple[Lookup | None, web.Response | None]:
-        already_asked = lookup.key is not None
-        exchange.model = draft.model
-        if not is_cacheable(draft) or not await lookup.identify(b"".join(draft.chunks())):
-            return None, None
-        exchange.cache = "miss" if lookup.may_replay or lookup.may_store else "bypass"
-        return lookup, None if already_asked else await lookup.replay(exchange)
-
-    def _account(self, draft: Draft, chunks: Chunks, exchange: Exchange, may_sample: bool) -> Chunks:
-        exchange.outcome, exchange.model, exchange.turn_would_help = draft.outcome, draft.model, draft.turn_would_help
-        sampler = self.sampler
-        if sampler is not None and sampler.budget > 0 and may_sample and not draft.settled:
-            conversation = draft.conversation
-            if sampler.wants(conversation):  # a moment later, when the engine is already at work
-                asyncio.get_running_loop().call_later(
-                    0.001, sampler.observe, draft.api, draft.body, chunks, conversation
-                )
-        if not self.settings.dry_run:
-            return chunks
-        self.dry_run_outcomes[draft.outcome] += 1
-        exchange.outcome = Reason.DRY_RUN
-        return [draft.body]
-
-    async def with_planner(self, work: Callable[[], T], in_thread: bool = False) -> T:
-        """The planner serves one caller at a time, and a long text has it in a thread."""
-        while self._in_thread is not None:
-            await asyncio.wait([self._in_thread])
-        if not in_thread:
-            return work()
-        self._in_thread = future = asyncio.get_running_loop().run_in_executor(None, work)
-        future.add_done_callback(lambda _: setattr(self, "_in_thread", None))
-        return await asyncio.shield(future)
+    async def _inflate_and_hook(
+        self, request: web.Request, api: Api, sent: bytes, exchange: Exchange
+    ) -> tuple[bytes, bool]:
+        """The body to plan, and whether a hook has edited it."""
+        encoding = request.headers.get(hdrs.CONTENT_ENCODING) or "identity"
+        plain = sent if encoding == "identity" else await self.bodies.inflate(sent, encoding, exchange)
+        if not self._on_request:
+            return sent if plain is None else plain, False
+        body = await run_request_hooks(self._on_request, api.path, request.headers, plain)
+        return body, body is not plain
 
     def release_sent_bodies(self) -> None:
         """An engine with a queue keeps requests waiting long after their bodies could be needed again."""
@@ -249,6 +200,13 @@ class Pipeline:
             if self._logs_requests:
                 line = {"request_id": ascii(exchange.request_id[:200])[1:-1], "method": request.method, **vars(summary)}
                 log.debug("%s", orjson.dumps(line | {"planning_seconds": round(exchange.planning, 6)}).decode())
+
+
+def _payload(chunks: Chunks, size: int, exchange: Exchange) -> Upload | BytesPayload:
+    if size <= LARGE:
+        return BytesPayload(b"".join(chunks), content_type="application/json")
+    exchange.upload = upload = Upload(chunks, exchange)
+    return upload
 
 
 def _summary(exchange: Exchange) -> CompletedResponse:

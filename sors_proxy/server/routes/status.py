@@ -3,6 +3,7 @@
 import asyncio
 import re
 from base64 import b64encode
+from collections.abc import Callable
 from functools import cache
 from hashlib import sha256
 from importlib.resources import files
@@ -13,6 +14,7 @@ from multidict import CIMultiDict
 
 from sors_proxy import __version__
 from sors_proxy.cache.stores import Store, StoreUnavailable
+from sors_proxy.insight.reuse import shares
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.observe import metrics, reports
 from sors_proxy.server.observe.metrics import Figures
@@ -42,6 +44,7 @@ class Status:
     def __init__(self, pipeline: Pipeline) -> None:
         self._pipeline, self._settings = pipeline, pipeline.settings
         self.peers: Peers | None = None
+        self.redis_is_up: Callable[[], bool] | None = None
 
     def routes(self) -> list[web.RouteDef]:
         measured = {
@@ -61,22 +64,22 @@ class Status:
         ]
 
     def counters(self) -> Figures:
-        pipeline = self._pipeline
-        estimate = pipeline.sampler.estimate.totals if pipeline.sampler else {}
-        would = {str(outcome): count for outcome, count in pipeline.dry_run_outcomes.items()}
+        pipeline, planning = self._pipeline, self._pipeline.planning
+        estimate = planning.sampler.estimate.totals if planning.sampler else {}
+        would = {str(outcome): count for outcome, count in planning.dry_run_outcomes.items()}
         return pipeline.meter.figures() | {"estimate": dict(estimate), "dry_run": would}
 
     async def gauges(self) -> Figures:
         return {"in_flight": len(self._pipeline.exchanges.running), "tasks": len(asyncio.all_tasks()), "workers": 1}
 
     async def _figures(self) -> Figures:
-        pipeline, planner = self._pipeline, self._pipeline.rewriter.planner
+        pipeline = self._pipeline
         figures = self.counters() | await self.gauges()
         for other in await self.peers.others() if self.peers else ():
             figures = metrics.add(figures, other)
+        figures["estimated_reuse"] = shares(figures["estimate"])
         # Workers share what they learn, and the cache, so one worker's view of those is the whole.
-        figures["blocks"] = await pipeline.with_planner(planner.reader.history.figures)
-        figures["conversations"] = len(planner.conversations)
+        figures |= await pipeline.planning.figures()
         figures["cache"] = await cache_usage(pipeline.cache.store) if pipeline.cache else None
         return figures
 
@@ -101,8 +104,8 @@ class Status:
             "proxy": {"status": "draining" if draining else "ok", "version": __version__},
             "backend": engine,
         }
-        if pipeline.facts is not None:
-            report["redis"] = {"status": "ok" if pipeline.facts.link.up else "down"}
+        if self.redis_is_up is not None:
+            report["redis"] = {"status": "ok" if self.redis_is_up() else "down"}
         return json_response(report, 200 if status == "ok" else 503)
 
     async def _stats(self, request: web.Request) -> web.Response:

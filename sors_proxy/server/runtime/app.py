@@ -15,7 +15,6 @@ from aiohttp.typedefs import Handler
 from sors_proxy.apis import API_BY_PATH, Api
 from sors_proxy.cache import PromptCache, PromptCacheConfig
 from sors_proxy.cache.stores import LocalStore, Store
-from sors_proxy.planner import sharing
 from sors_proxy.server.http.engine import MAX_HEADER_BYTES, Engine
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.observe.peers import Peers
@@ -69,7 +68,7 @@ def create_app(
     app[PIPELINE] = pipeline
 
     def to_engine(api: Api | None, path: str | None = None) -> Handler:
-        return partial(pipeline.handle, api=api, path=path)
+        return partial(pipeline.handle, api, path)
 
     expect = partial(_expect_continue, pipeline)
     for path, api in API_BY_PATH.items():
@@ -90,7 +89,7 @@ async def _expect_continue(pipeline: Pipeline, request: web.Request) -> web.Stre
     try:
         pipeline.bodies.check_length(request.content_length or 0)
     except Failure:
-        response = await pipeline.handle(request, API_BY_PATH[request.path])
+        response = await pipeline.handle(API_BY_PATH[request.path], None, request)
         response.force_close()
         return response
     if request.headers[hdrs.EXPECT].lower() == "100-continue" and request.transport and request.version >= (1, 1):
@@ -122,8 +121,9 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
             link = RedisLink(settings.redis_url)
             stack.push_async_callback(link.close)
             store = RedisStore(link, config) if own_cache is None else store
-            pipeline.facts = facts = FactExchange(link, partial(_adopt, pipeline))
-            sharing.subscribe(pipeline.rewriter.planner, facts.tell)
+            status.redis_is_up = lambda: link.up
+            facts = FactExchange(link, pipeline.planning.adopt)
+            pipeline.planning.share(facts.tell, facts.publish)
             await facts.catch_up()
             run_beside(facts.follow())
             run_beside(link.watch())
@@ -136,10 +136,6 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         run_beside(_keep_house(pipeline, status.peers))
         yield
         await pipeline.response_hooks.finish(5)
-
-
-async def _adopt(pipeline: Pipeline, facts: list[sharing.Fact]) -> None:
-    await pipeline.with_planner(partial(sharing.adopt, pipeline.rewriter.planner, facts))
 
 
 async def _stop(task: asyncio.Task[None]) -> None:
@@ -155,8 +151,8 @@ async def _keep_house(pipeline: Pipeline, peers: Peers | None) -> None:
         exchanges.sweep()
         pipeline.release_sent_bodies()
         pipeline.meter.mark_timeline()
-        if pipeline.sampler is not None:
-            pipeline.sampler.refill(exchanges.interval)
+        if pipeline.planning.sampler is not None:
+            pipeline.planning.sampler.refill(exchanges.interval)
         if bodies.peak > bodies.held + _BURST:
             bodies.peak = bodies.held
             allocator.return_freed_memory()
