@@ -82,7 +82,13 @@ class Settings:
     )
 
     backend_timeout: float = _setting(
-        120.0, v.seconds(), "Silence from the engine after which a request fails. It never cuts a stream that flows."
+        0.0,
+        v.TIME_LIMIT,
+        "Silence from the engine after which a request fails. With 0, Sors waits as long as the client.",
+    )
+    body_timeout: float = _setting(60.0, v.seconds(), "Silence from a client amid its body after which it gets 408.")
+    idle_timeout: float = _setting(
+        75.0, v.seconds(), "How long a connection may go without a request's whole headers before it is closed."
     )
     max_request_bytes: int = _setting(
         64 << 20, v.SIZE, "The largest body on the routes that are parsed, also after decompression."

@@ -63,6 +63,10 @@ def seconds(zero: bool = False) -> Kind:
     return Kind(f"seconds, {'0 or more' if zero else 'above 0'}", read, lambda value: f"{value:g}")
 
 
+def _time_limit(text: str) -> float:
+    return 0.0 if text.lower() in ("none", "off") else float(seconds(zero=True).read(text))
+
+
 def _share(text: str) -> float:
     value = float(text[:-1]) / 100 if text.endswith("%") else float(text)
     _require(0 <= value <= 1)
@@ -105,6 +109,7 @@ SWITCH = Kind(
     "true or false (also yes, no, on, off, 1, 0)", lambda text: _SWITCH[text.lower()], lambda on: str(on).lower()
 )
 SIZE = Kind("a size above 0, in bytes or such as 64MiB", _size, _show_size)
+TIME_LIMIT = Kind("seconds, or 0 for no limit", _time_limit, lambda value: f"{value:g}")
 SHARE = Kind("a number from 0 to 1, such as 0.5", _share)
 HTTP_URL = Kind("an http or https URL without credentials or query, such as http://localhost:8000", _http_url)
 REDIS_URL = Kind("a redis://, rediss:// or unix:// URL, or nothing", _redis_url)

@@ -25,6 +25,7 @@ ROOT = Path(__file__).parents[1]
         ("max_request_bytes", "64 MiB", 64 << 20),
         ("max_request_bytes", "2MB", 2_000_000),
         ("backend_timeout", "2m", 120),
+        *(("backend_timeout", word, 0) for word in ("", "0", "None")),
         ("proxy_port", "", 9000),
         ("proxy_host", "[::1]", "::1"),
         ("blocked_paths", "a/, /b", ("/a", "/b")),
@@ -40,7 +41,7 @@ def test_values_as_people_type_them(name, typed, value):
     ("name", "typed"),
     [
         ("PROXY_PORT", "70000"), ("PROXY_HOST", "a:9000"), ("DRY_RUN", "maybe"), ("STABILITY_THRESHOLD", "0,5"),
-        ("STABILITY_THRESHOLD", "nan"), ("BACKEND_TIMEOUT", "0"), ("PROMPT_CACHE_CAPACITY", "0"), ("PROMPT_CACHE_TTL", "-1"),
+        ("STABILITY_THRESHOLD", "nan"), ("BODY_TIMEOUT", "0"), ("PROMPT_CACHE_CAPACITY", "0"), ("PROMPT_CACHE_TTL", "-1"),
         ("PROMPT_CACHE_MAX_BYTES", "0"), ("VLLM_BACKEND", "ftp://x"), ("VLLM_BACKEND", "x:port"), ("DYNAMIC_PLACEMENT", "user"),
     ],
 )  # fmt: skip

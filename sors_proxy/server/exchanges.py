@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from math import inf
 from time import perf_counter
 from typing import Any
 
@@ -17,8 +18,8 @@ class Exchange:
     """One request and its response."""
 
     __slots__ = (
-        "api", "cache", "complete", "first_byte", "held", "idle", "model", "outcome", "planning", "request_id",
-        "response", "started", "status", "task", "timed_out", "turn_would_help", "upload", "usage",
+        "api", "awaits_body", "cache", "complete", "first_byte", "held", "idle", "model", "outcome", "planning",
+        "request_id", "response", "started", "status", "task", "timed_out", "turn_would_help", "upload", "usage",
     )  # fmt: skip
 
     def __init__(self, api: Api | None) -> None:
@@ -26,6 +27,7 @@ class Exchange:
         self.task: asyncio.Task[Any] | None = asyncio.current_task()
         self.started = perf_counter()
         self.idle = 0  # sweeps since the peer that is awaited last made progress
+        self.awaits_body = False  # that peer is the client, not the engine
         self.timed_out = False
         self.held = 0  # bytes of its body that count against the budget
         self.upload: Any = None  # a large body, while it may still have to be sent again
@@ -40,16 +42,18 @@ class Exchange:
 
 
 class Exchanges:
-    def __init__(self, timeout: float) -> None:
+    def __init__(self, backend_timeout: float, body_timeout: float) -> None:
         self.running: set[Exchange] = set()
         self.draining = False
-        self.interval = min(timeout / 8, 0.5)
-        self._limit = timeout / self.interval
+        backend_timeout = backend_timeout or inf
+        self.interval = min(backend_timeout / 8, body_timeout / 8, 0.5)
+        self._engine_limit, self._body_limit = backend_timeout / self.interval, body_timeout / self.interval
 
     def sweep(self) -> None:
         for exchange in self.running:
             exchange.idle += 1
-            if exchange.idle > self._limit and exchange.task is not None and not exchange.timed_out:
+            limit = self._body_limit if exchange.awaits_body else self._engine_limit
+            if exchange.idle > limit and exchange.task is not None and not exchange.timed_out:
                 exchange.timed_out = True
                 exchange.task.cancel()
 

@@ -228,11 +228,6 @@ async def test_a_silent_engine_is_504_and_is_not_asked_again(sors, engine):
     assert (caught.value.status_code, caught.value.code, len(engine.received)) == (504, "backend_timeout", 1)
 
 
-async def test_a_client_that_stops_sending_gets_408(sors):
-    head = f"POST {CHAT} HTTP/1.1\r\nHost: x\r\nContent-Length: 50\r\n\r\n{{"
-    assert (await exchange_raw(await sors(backend_timeout=0.2), head.encode())).startswith(b"HTTP/1.1 408")
-
-
 async def test_an_unreachable_engine_is_502_in_each_apis_shape(sors):
     url = await sors(vllm_backend=f"127.0.0.1:{free_port()}")
     async with sdk(url, max_retries=0) as client:

@@ -2,6 +2,7 @@
 
 import asyncio
 import zlib
+from collections.abc import AsyncIterator
 from time import perf_counter
 
 from aiohttp import web
@@ -9,13 +10,24 @@ from aiohttp.abc import AbstractStreamWriter
 from aiohttp.payload import Payload
 
 from sors_proxy.apis.wire import Chunks
-from sors_proxy.server.exchanges import Exchange
+from sors_proxy.server.exchanges import NOT_WAITING, Exchange
 from sors_proxy.server.http import failures
 from sors_proxy.settings import Settings
 
 LARGE = 64 << 10  # from here a body is sent in slices, and not kept while the engine thinks
 HUGE = 2 << 20  # from here work on a body is done in a thread, so that streams keep flowing
 _SLICE = 1 << 20
+
+
+async def arriving(request: web.Request, exchange: Exchange) -> AsyncIterator[bytes]:
+    """A body's chunks. Only the time spent waiting for one counts against the client."""
+    while True:
+        exchange.awaits_body, exchange.idle = True, 0
+        chunk = await request.content.readany()
+        exchange.awaits_body, exchange.idle = False, 0
+        if not chunk:
+            return
+        yield chunk
 
 
 class BodyReader:
@@ -39,10 +51,10 @@ class BodyReader:
     async def read(self, request: web.Request, exchange: Exchange) -> bytes:
         self.check_length(request.content_length or 0)
         chunks = []
-        while chunk := await request.content.readany():
-            exchange.idle = 0
+        async for chunk in arriving(request, exchange):
             self._hold(exchange, len(chunk))
             chunks.append(chunk)
+        exchange.idle = NOT_WAITING
         return await asyncio.to_thread(b"".join, chunks) if exchange.held > HUGE else b"".join(chunks)
 
     async def inflate(self, body: bytes, encoding: str, exchange: Exchange) -> bytes | None:

@@ -1,7 +1,9 @@
 """The client of the engine. It adds nothing to a request, and keeps nothing between two."""
 
+import errno
 import os
 import socket
+import sys
 from contextvars import ContextVar
 from functools import lru_cache
 from time import perf_counter
@@ -17,6 +19,12 @@ from sors_proxy.server.http import failures
 MAX_HEADER_BYTES = 64 << 10  # cookies and tokens outgrow aiohttp's 8 KB
 RETRY_WINDOW = 2.0  # a connection that was already closed fails at once; a later failure is the engine's
 _IDLE_CONNECTION = 4.0  # engines close theirs after five seconds
+# A thinking engine is as silent as one whose machine has gone, but only the first answers these probes: 60 s in all.
+if sys.platform == "darwin":
+    _FIRST_PROBE = socket.TCP_KEEPALIVE
+else:
+    _FIRST_PROBE = socket.TCP_KEEPIDLE
+_KEEP_ALIVE = {_FIRST_PROBE: 30, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 3}
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "proxy-authorization",
     "proxy-authenticate", "proxy-connection", "host", "expect", "content-length",
@@ -66,14 +74,18 @@ async def _without_redirects(request: aiohttp.ClientRequest, send: aiohttp.Clien
 
 def _open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     _opened.get([]).append(True)
-    return socket.socket(address[0], address[1], address[2])
+    opened = socket.socket(address[0], address[1], address[2])
+    opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, value in _KEEP_ALIVE.items():
+        opened.setsockopt(socket.IPPROTO_TCP, option, value)
+    return opened
 
 
 class Engine:
     def __init__(self, backend: str) -> None:
         self._base = URL(backend)
         self.url = lru_cache(maxsize=64)(self._url)
-        self._pooled = self._session(keepalive_timeout=_IDLE_CONNECTION, socket_factory=_open_socket)
+        self._pooled = self._session(keepalive_timeout=_IDLE_CONNECTION)
         self._fresh = self._session(force_close=True)
         self.websockets = self._session(middlewares=(_without_redirects,), force_close=True)
 
@@ -119,7 +131,7 @@ class Engine:
         self, middlewares: tuple[aiohttp.ClientMiddlewareType, ...] = (), **connector_options: Any
     ) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, **connector_options),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_open_socket, **connector_options),
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=10),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
@@ -137,6 +149,8 @@ def describe(error: BaseException) -> str:
         return "its host name does not resolve"
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"cannot connect ({os.strerror(error.errno) if error.errno else 'no address answers'})"
+    if getattr(error, "errno", None) == errno.ETIMEDOUT:
+        return "its machine stopped answering"
     if isinstance(error, TimeoutError):
         return "connecting timed out"
     if isinstance(error, aiohttp.ClientResponseError):

@@ -43,4 +43,5 @@ def engine_silent(seconds: float) -> Failure:
 
 
 def client_silent(seconds: float) -> Failure:
-    return Failure(408, "request_timeout", f"No part of the request body arrived for {seconds:g} seconds.")
+    message = f"No part of the request body arrived for {seconds:g} seconds, the limit set by BODY_TIMEOUT."
+    return Failure(408, "request_timeout", message)

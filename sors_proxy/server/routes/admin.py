@@ -1,6 +1,8 @@
 """The response cache's admin routes. A snapshot holds everyone's prompts, so they need the token."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from hmac import compare_digest
 
 from aiohttp import web
@@ -35,10 +37,11 @@ def admin_routes(pipeline: Pipeline) -> list[web.RouteDef]:
 
         return handler
 
+    import_snapshot = partial(_import, pipeline.settings.body_timeout)
     # Every method ends here, so that the token is never passed on to the engine.
     return [
         web.route("*", "/sors/cache", guarded({"GET": _usage, "DELETE": _clear})),
-        web.route("*", "/sors/cache/snapshot", guarded({"GET": _export, "PUT": _import})),
+        web.route("*", "/sors/cache/snapshot", guarded({"GET": _export, "PUT": import_snapshot})),
     ]
 
 
@@ -76,14 +79,20 @@ async def _export(request: web.Request, store: Store) -> web.Response:
     )
 
 
-async def _import(request: web.Request, store: Store) -> web.Response:
+async def _import(body_timeout: float, request: web.Request, store: Store) -> web.Response:
     # Escaping swells the responses, and the snapshot may come from a larger cache than this one.
     limit = max(4 * store.config.max_bytes, 1 << 30)
     too_large = failures.too_large(limit, "four times PROMPT_CACHE_MAX_BYTES, or 1 GiB if that is more")
     if (request.content_length or 0) > limit:
         raise too_large
+    chunks, size = [], 0
     try:
-        snapshot = await request.clone(client_max_size=limit).read()
-    except web.HTTPRequestEntityTooLarge:
-        raise too_large from None
+        while chunk := await asyncio.wait_for(request.content.readany(), body_timeout):
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > limit:
+                raise too_large
+    except TimeoutError:
+        raise failures.client_silent(body_timeout) from None
+    snapshot = b"".join(chunks)
+    chunks.clear()
     return json_response((await store.replace(snapshot))._asdict())

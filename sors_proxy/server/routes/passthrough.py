@@ -1,11 +1,10 @@
 """Everything that is not planned goes to the engine with its method, raw path, query and streamed body."""
 
-from collections.abc import AsyncIterator
-
 from aiohttp import hdrs, web
 
 from sors_proxy.planner import Reason
 from sors_proxy.server.exchanges import Exchange
+from sors_proxy.server.http.bodies import arriving
 from sors_proxy.server.http.engine import Engine, end_to_end
 from sors_proxy.server.http.relay import relay
 from sors_proxy.server.http.websockets import is_websocket, relay_websocket
@@ -24,13 +23,7 @@ async def pass_through(
     if not arrived and request.content_length is not None:
         headers[hdrs.CONTENT_LENGTH] = str(request.content_length)
     url = engine.url(path, request.rel_url.raw_query_string)
-    body = (request.content.read_nowait() or None) if arrived else _stream(request, exchange)
+    body = (request.content.read_nowait() or None) if arrived else arriving(request, exchange)
     answer = await engine.send(request.method, url, headers, body, repeatable=arrived)
     del body
     return await relay(request, answer, exchange)
-
-
-async def _stream(request: web.Request, exchange: Exchange) -> AsyncIterator[bytes]:
-    async for chunk in request.content.iter_any():
-        exchange.idle = 0
-        yield chunk

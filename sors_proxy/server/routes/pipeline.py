@@ -28,7 +28,6 @@ from multidict import CIMultiDict
 
 from sors_proxy.apis import Api
 from sors_proxy.apis.wire import Chunks
-from sors_proxy.planner import Reason
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange, Exchanges
 from sors_proxy.server.http import failures
 from sors_proxy.server.http.bodies import LARGE, BodyReader, Upload
@@ -70,7 +69,7 @@ class Pipeline:
     ) -> None:
         self.settings = settings
         self.planning = Planning(settings)
-        self.exchanges = Exchanges(settings.backend_timeout)
+        self.exchanges = Exchanges(settings.backend_timeout, settings.body_timeout)
         self.bodies = BodyReader(settings)
         self.paths = PathRules(settings.blocked_paths, settings.vllm_backend.count("/") > 2)
         self.meter = Meter()
@@ -110,9 +109,9 @@ class Pipeline:
                 exchange.status = 499
                 break_off(request)
                 raise
-            awaited_client = exchange.outcome is Reason.REFUSED
-            silence = failures.client_silent if awaited_client else failures.engine_silent
-            return self._fail(request, exchange, silence(self.settings.backend_timeout))
+            if exchange.awaits_body:
+                return self._fail(request, exchange, failures.client_silent(self.settings.body_timeout))
+            return self._fail(request, exchange, failures.engine_silent(self.settings.backend_timeout))
         finally:
             self._finish(request, exchange)
 

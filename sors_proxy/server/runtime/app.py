@@ -58,6 +58,7 @@ def create_app(
     app = web.Application(
         handler_args={
             "handler_cancellation": True,
+            "keepalive_timeout": pipeline.settings.idle_timeout,
             "auto_decompress": False,
             "access_log": None,
             "logger": _http_log,
