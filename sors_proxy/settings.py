@@ -12,12 +12,28 @@ from sors_proxy.planner import Options
 
 T = TypeVar("T")
 
-# vLLM checks its API key only under /v1 and a few other prefixes. These run inference or control the engine without it.
-_KEYLESS_ROUTES = (
-    "/invocations", "/pooling", "/classify", "/score", "/rerank", "/generative_scoring", "/sleep", "/wake_up",
+# The inference and tokenising routes of vLLM, SGLang and llama.cpp.
+_INFERENCE_ROUTES = (
+    "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses", "/v1/embeddings", "/v1/rerank",
+    "/v1/reranking", "/v1/score", "/v1/classify", "/v1/decisions", "/v1/systemone", "/v1/audio/transcriptions",
+    "/v1/audio/translations", "/v1/tokenize", "/v1/detokenize", "/v2/embed", "/v2/rerank", "/cohere/v2/chat",
+    "/inference/v1/generate", "/generate", "/encode", "/chat/completions", "/responses", "/completion", "/completions",
+    "/infill", "/embedding", "/embeddings", "/reranking", "/audio/transcriptions", "/apply-template", "/tokenize",
+    "/detokenize", "/parse_function_call", "/separate_reasoning",
+)  # fmt: skip
+_DANGEROUS_ROUTES = (
+    # vLLM checks its API key only under /v1 and a few other prefixes. These run inference or control it without one.
+    "/invocations", "/pooling", "/classify", "/score", "/generative_scoring", "/sleep", "/wake_up",
     "/pause", "/resume", "/abort_requests", "/collective_rpc", "/reset_prefix_cache", "/reset_mm_cache",
     "/reset_encoder_cache", "/start_profile", "/stop_profile", "/scale_elastic_ep", "/update_weights",
     "/init_weight_transfer_engine", "/server_info",
+    # SGLang obeys these on a GET too.
+    "/flush_cache", "/open_session", "/close_session", "/configure_logging", "/set_trace_level", "/freeze_gc",
+    "/slow_down", "/release_memory_occupation", "/resume_memory_occupation", "/get_weights_by_name",
+    "/weights_checker", "/start_expert_distribution_record", "/stop_expert_distribution_record",
+    "/dump_expert_distribution_record",
+    # These change an engine, and would come with an ALLOWED_PATHS of /v1.
+    "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/apply",
 )  # fmt: skip
 
 
@@ -94,7 +110,12 @@ class Settings:
         64 << 20, v.SIZE, "The largest body on the routes that are parsed, also after decompression."
     )
     max_buffered_bytes: int = _setting(1 << 30, v.SIZE, "All request bodies held at once by one process. Past it, 503.")
-    blocked_paths: tuple[str, ...] = _setting(_KEYLESS_ROUTES, v.PATHS, "Paths refused with 403, with all below them.")
+    allowed_paths: tuple[str, ...] = _setting(
+        _INFERENCE_ROUTES, v.PATHS, "Paths that take methods other than GET, HEAD and OPTIONS, with all below them."
+    )
+    blocked_paths: tuple[str, ...] = _setting(
+        _DANGEROUS_ROUTES, v.PATHS, "Paths refused with 403 whatever the method, with all below them."
+    )
     shutdown_timeout: float = _setting(
         60.0, v.seconds(zero=True), "How long running requests get to finish after SIGTERM."
     )
@@ -159,6 +180,8 @@ def _read(setting: Field[Any], value: object) -> Any:
         text = text[1:-1]
     if not text and kind is not v.PATHS:
         return setting.default
+    if kind is v.PATHS:  # so that adding one path needs no copy of the list
+        text = re.sub(r"(?i)(?<![^,\s])default(?![^,\s])", shown_default(setting), text)
     try:
         return kind.read(text)
     except (ValueError, KeyError):

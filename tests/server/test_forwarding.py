@@ -282,7 +282,7 @@ async def test_https_backend_with_a_path_prefix(engine, stack, http, command, tm
 )
 async def test_other_requests_pass_through_with_their_raw_target(sors, engine, target):
     answer = await exchange_raw(
-        await sors(), f"PATCH {target} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\nhi".encode()
+        await sors(allowed_paths="/"), f"PATCH {target} HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\nhi".encode()
     )
     assert engine.received[0][:2] == ("PATCH", target) and engine.received[0].body == b"hi"
     assert b"X-Sors-Outcome: passthrough" in answer
@@ -306,9 +306,9 @@ async def test_a_passed_body_is_streamed_and_has_no_limit(sors, engine, stack, h
         yield b"x" * 5000
 
     app = web.Application()
-    app.router.add_post("/v1/files", count)
+    app.router.add_post("/v1/embeddings", count)
     url = await sors(vllm_backend=await stack.enter_async_context(serving(app)), max_request_bytes=100)
-    assert await (await http.post(f"{url}/v1/files", data=body())).text() == "10000"
+    assert await (await http.post(f"{url}/v1/embeddings", data=body())).text() == "10000"
 
 
 async def test_no_target_reaches_another_host(sors, engine, stack):
@@ -331,7 +331,9 @@ async def test_blocked_paths(sors, engine, target):
     request = f"POST {target} HTTP/1.1\r\nHost: x\r\n\r\n".encode()
     assert (await exchange_raw(await sors(), request)).startswith(b"HTTP/1.1 403")
     assert not engine.received
-    assert (await exchange_raw(await sors(blocked_paths="/other"), request)).startswith(b"HTTP/1.1 200")
+    assert (await exchange_raw(await sors(blocked_paths="/other", allowed_paths="/"), request)).startswith(
+        b"HTTP/1.1 200"
+    )
 
 
 async def test_a_planned_route_can_be_blocked_too(sors, http):

@@ -61,6 +61,10 @@ class _Outgoing(msgspec.Struct, gc=False):
     lookup: Lookup | None
 
 
+class _Named(msgspec.Struct):
+    model: object = None
+
+
 class Pipeline:
     engine: Engine  # set when the app starts
 
@@ -71,7 +75,7 @@ class Pipeline:
         self.planning = Planning(settings)
         self.exchanges = Exchanges(settings.backend_timeout, settings.body_timeout)
         self.bodies = BodyReader(settings)
-        self.paths = PathRules(settings.blocked_paths, settings.vllm_backend.count("/") > 2)
+        self.paths = PathRules(settings.allowed_paths, settings.blocked_paths, settings.vllm_backend.count("/") > 2)
         self.meter = Meter()
         self.response_hooks = ResponseHooks(on_response)
         self.cache: ResponseCache | None = None
@@ -80,7 +84,10 @@ class Pipeline:
         self._logs_requests = settings.log_level == "debug"
 
     async def handle(self, api: Api | None, path: str | None, request: web.Request) -> web.StreamResponse:
-        """Without `api`, the request passes through, to `path` if that is given."""
+        """Without `api`, the request passes through, to `path` if that is given.
+
+        With it, `path` is the engine's native route, which a body that names no model is meant for.
+        """
         exchange, exchanges = Exchange(api), self.exchanges
         exchanges.running.add(exchange)
         if self._logs_requests:
@@ -90,9 +97,10 @@ class Pipeline:
                 raise failures.draining()
             if api is None:
                 path = path or request.rel_url.raw_path
-                self.paths.check(path)
+                if refusal := self.paths.refusal(request.method, path):
+                    raise refusal
                 return await pass_through(request, path, self.engine, exchange, self.settings.max_request_bytes)
-            outgoing = await self._prepare(request, api, exchange)
+            outgoing = await self._prepare(request, api, path, exchange)
             if not isinstance(outgoing, _Outgoing):
                 return outgoing
             url = self.engine.url(outgoing.path, request.rel_url.raw_query_string)
@@ -115,7 +123,9 @@ class Pipeline:
         finally:
             self._finish(request, exchange)
 
-    async def _prepare(self, request: web.Request, api: Api, exchange: Exchange) -> _Outgoing | web.Response:
+    async def _prepare(
+        self, request: web.Request, api: Api, native_path: str | None, exchange: Exchange
+    ) -> _Outgoing | web.Response:
         """Read, open, look up and plan. Returns what to forward, or a replay."""
         if request.content.is_eof():
             body = sent = self.bodies.read_arrived(request, exchange)
@@ -127,7 +137,7 @@ class Pipeline:
             body, edited = await self._inflate_and_hook(request, api, sent, exchange)
         if self.recorder is not None:
             self.recorder.record(api.path, body)
-        path = api.path
+        path = native_path if native_path and not _names_model(body) else api.path
 
         lookup = self.cache.begin(request, path, body, exchange) if self.cache else None
         if lookup is not None and (hit := await lookup.replay(exchange)) is not None:
@@ -199,6 +209,13 @@ class Pipeline:
             if self._logs_requests:
                 line = {"request_id": ascii(exchange.request_id[:200])[1:-1], "method": request.method, **vars(summary)}
                 log.debug("%s", orjson.dumps(line | {"planning_seconds": round(exchange.planning, 6)}).decode())
+
+
+def _names_model(body: bytes) -> bool:
+    try:
+        return bool(msgspec.json.decode(body, type=_Named).model)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _payload(chunks: Chunks, size: int, exchange: Exchange) -> Upload | BytesPayload:

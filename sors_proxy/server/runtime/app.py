@@ -30,6 +30,8 @@ from sors_proxy.settings import Settings
 PIPELINE = web.AppKey("pipeline", Pipeline)
 WORKERS_FOLDER = web.AppKey("workers_folder", Path)
 
+_ALIASES = {"/rerank": "/v1/rerank"}  # every engine serves the second, and vLLM checks the key only there
+_NATIVE_ROUTE = "/completions"  # llama.cpp's own, with another shape of answer than /v1/completions
 _BURST = 16 << 20  # bodies held at once, after which freed memory is worth handing back
 
 
@@ -72,11 +74,14 @@ def create_app(
         return partial(pipeline.handle, api, path)
 
     expect = partial(_expect_continue, pipeline)
-    for path, api in API_BY_PATH.items():
-        if blocked := next(filter(pipeline.paths.blocks, (path, api.path)), None):
-            app.router.add_post(path, to_engine(None, blocked))
+    for path, target in ({path: api.path for path, api in API_BY_PATH.items()} | _ALIASES).items():
+        api = API_BY_PATH.get(path)
+        if pipeline.paths.blocks(path):
+            app.router.add_post(path, to_engine(None, path))
+        elif api is None or pipeline.paths.refusal("POST", target):
+            app.router.add_post(path, to_engine(None, target))
         else:
-            app.router.add_post(path, to_engine(api), expect_handler=expect)
+            app.router.add_post(path, to_engine(api, path if path == _NATIVE_ROUTE else None), expect_handler=expect)
     app.add_routes(
         [*status.routes(), *admin_routes(pipeline), web.get("/sors/backend/metrics", to_engine(None, "/metrics"))]
     )
