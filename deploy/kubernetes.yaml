@@ -102,7 +102,7 @@ spec:
           args: [--host, 0.0.0.0, --port, "30000", --policy, cache_aware,
                  --worker-urls, "http://engine-0.engine:8000", "http://engine-1.engine:8000"]
           ports: [{ containerPort: 30000 }]
-          readinessProbe: { httpGet: { path: /health, port: 30000 } }
+          readinessProbe: { httpGet: { path: /readiness, port: 30000 } }
 ---
 apiVersion: v1
 kind: Service

@@ -6,6 +6,7 @@ import stat
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.conftest import DONE, USAGE, event, free_port, until
@@ -143,3 +144,11 @@ async def test_dashboard_in_chromium(sors, engine, http, scheme, width):
         assert (red < 128) is (scheme == "dark")
         assert not errors and all(address.startswith(url) for address in asked)
         await browser.close()
+
+
+@pytest.mark.parametrize(("readiness", "health"), [(503, 503), (200, 200), (404, 200), (401, 200)])
+async def test_health_asks_a_router_whether_it_has_workers(sors, engine, http, readiness, health):
+    engine.answer = lambda request: asyncio.sleep(
+        0, web.Response(status=readiness if request.path == "/readiness" else 200)
+    )
+    assert (await http.get(f"{await sors()}/health")).status == health

@@ -89,15 +89,7 @@ class Status:
     async def _health(self, request: web.Request) -> web.Response:
         pipeline = self._pipeline
         draining = pipeline.exchanges.draining
-        engine: Figures = {"status": "down"}
-        try:
-            async with asyncio.timeout(_HEALTH_PATIENCE):
-                answer = await pipeline.engine.send("GET", pipeline.engine.url("/health", ""), CIMultiDict(), None)
-            answer.release()
-            # Not every compatible server has this route, but one that says so is up.
-            engine = {"status": "ok" if answer.status < 500 else "down", "http_status": answer.status}
-        except (Failure, TimeoutError) as error:
-            engine["error"] = str(error) or f"No answer within {_HEALTH_PATIENCE:g} seconds."
+        engine = await self._engine_health()
         status = "draining" if draining else "ok" if engine["status"] == "ok" else "backend_down"
         report = {
             "status": status,
@@ -107,6 +99,24 @@ class Status:
         if self.redis_is_up is not None:
             report["redis"] = {"status": "ok" if self.redis_is_up() else "down"}
         return json_response(report, 200 if status == "ok" else 503)
+
+    async def _engine_health(self) -> Figures:
+        try:
+            async with asyncio.timeout(_HEALTH_PATIENCE):
+                # Not every compatible server has these routes, but one that says so is up.
+                status = await self._probe("/health")
+                # sglang-router is healthy with no worker at all.
+                if status < 500 and await self._probe("/readiness") == 503:
+                    return {"status": "down", "http_status": 503, "error": "Its /readiness says that it is not ready."}
+        except (Failure, TimeoutError) as error:
+            return {"status": "down", "error": str(error) or f"No answer within {_HEALTH_PATIENCE:g} seconds."}
+        return {"status": "ok" if status < 500 else "down", "http_status": status}
+
+    async def _probe(self, path: str) -> int:
+        engine = self._pipeline.engine
+        answer = await engine.send("GET", engine.url(path, ""), CIMultiDict(), None)
+        answer.release()
+        return answer.status
 
     async def _stats(self, request: web.Request) -> web.Response:
         return json_response(reports.stats(await self._figures(), self._settings))
