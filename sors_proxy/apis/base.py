@@ -15,8 +15,6 @@ from sors_proxy.planner.tables import fingerprint
 
 Event = dict[str, Any]
 
-_COUNT = re.compile(rb'"(\w+)":\s*(\d{1,15})')
-
 
 class Envelope(msgspec.Struct, gc=False):
     """The top-level fields that Sors reads. Every other field is skipped, and so cannot be changed."""
@@ -144,11 +142,3 @@ def _events(stream: bytes) -> Iterator[Event]:
             yield {"type": "error"}
         elif data := b"\n".join(line[5:] for line in lines if line.startswith(b"data:")).strip():
             yield DONE if data == b"[DONE]" else orjson.loads(data)
-
-
-def token_counts(data: bytes, start: int) -> dict[bytes, bytes]:
-    """The counts of the usage object at `start`.
-
-    Quotes inside JSON strings are escaped, so model output cannot match.
-    """
-    return dict(_COUNT.findall(data, start, start + 600)) if start >= 0 else {}

@@ -3,8 +3,9 @@
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage, token_counts
+from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage
 from sors_proxy.apis.transcript import Transcript
+from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
 
 _PROPER_FINISHES = ("stop", "length", "tool_calls", "function_call")
@@ -27,7 +28,7 @@ class Chat(Api):
         )
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
-        counts = token_counts(tail, tail.rfind(b'"usage"'))
+        counts = token_counts(tail, last_usage(tail))
         if b"prompt_tokens" in counts:
             cached = counts.get(b"cached_tokens")
             return Usage(

@@ -4,8 +4,9 @@ import msgspec
 import orjson
 from msgspec import Raw
 
-from sors_proxy.apis.base import Api, Envelope, Event, ParsedBody, Usage, token_counts
+from sors_proxy.apis.base import Api, Envelope, Event, ParsedBody, Usage
 from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
+from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
 from sors_proxy.planner.prompt import Text, Turn
 
@@ -43,7 +44,7 @@ class Messages(Api):
         return ParsedBody(envelope, (_Transcript(b"messages", root, envelope, messages, system),))
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
-        counts = token_counts(tail, tail.rfind(b'"usage"'))
+        counts = token_counts(tail, last_usage(tail))
         if b"cache_read_input_tokens" not in counts:  # in a stream, some engines give these only in the first event
             counts = token_counts(head, head.find(b'"usage"')) | counts
         if b"input_tokens" not in counts:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage, token_counts
+from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage
 from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
+from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
 from sors_proxy.planner.prompt import Text, Turn
 
@@ -52,7 +53,7 @@ class Responses(Api):
         return ParsedBody(envelope, (prompt,))
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
-        counts = token_counts(tail, tail.rfind(b'"usage"'))
+        counts = token_counts(tail, last_usage(tail))
         if b"input_tokens" not in counts:
             return None
         cached = counts.get(b"cached_tokens")

@@ -152,3 +152,16 @@ async def test_health_asks_a_router_whether_it_has_workers(sors, engine, http, r
         0, web.Response(status=readiness if request.path == "/readiness" else 200)
     )
     assert (await http.get(f"{await sors()}/health")).status == health
+
+
+@pytest.mark.parametrize("piece", [997, 4099, 1 << 20])
+@pytest.mark.parametrize(("path", "name"), [("/v1/responses", "input_tokens"), (CHAT, "prompt_tokens")])
+async def test_usage_is_read_whatever_follows_it(sors, engine, http, piece, path, name):
+    tools = [{"parameters": {"usage": {"type": "integer", "minimum": 1}}, "description": "x" * 900}] * 30
+    closing = {"usage": {name: 100, "details": {"cached_tokens": 64}}, "instructions": "y" * 20_000, "tools": tools}
+    whole = event("a") * 50 + b"data: %b\n\n" % json.dumps({"type": "response.completed", "response": closing}).encode()
+    engine.streams(*(step for at in range(0, len(whole), piece) for step in (0.001, whole[at : at + piece])))
+    url = await sors()
+    assert await (await http.post(url + path, json=chat(user("Hi")))).read() == whole
+    tokens = (await get(http, f"{url}/metrics/json"))["tokens"]
+    assert (tokens["prompt"], tokens["cached"]) == (100, 64)

@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import hdrs, web
 from multidict import CIMultiDict
 
+from sors_proxy.apis.usage import shorten
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange
 from sors_proxy.server.http import failures
 from sors_proxy.server.http.engine import end_to_end
@@ -60,7 +61,7 @@ async def relay(
             tail += chunk
             if len(tail) > 2 * _ENDS:
                 head = head or bytes(tail[:_ENDS])
-                del tail[:-_ENDS]
+                shorten(tail, _ENDS)
             if not exchange.first_byte:
                 exchange.first_byte = perf_counter() - exchange.started
             if recording is not None:
