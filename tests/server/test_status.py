@@ -165,3 +165,14 @@ async def test_usage_is_read_whatever_follows_it(sors, engine, http, piece, path
     assert await (await http.post(url + path, json=chat(user("Hi")))).read() == whole
     tokens = (await get(http, f"{url}/metrics/json"))["tokens"]
     assert (tokens["prompt"], tokens["cached"]) == (100, 64)
+
+
+async def test_a_record_is_not_glued_to_half_a_line(sors, http, tmp_path):
+    path = tmp_path / "log.jsonl"
+    path.write_bytes(b'{"half')
+    url = await sors(record_file=str(path))
+    for number in range(2):
+        await http.post(url + CHAT, json=clocked(number))
+    await until(lambda: path.read_text().count("format_version") == 2 and path.read_text().endswith("\n"))
+    half, *lines = path.read_text().splitlines()
+    assert half == '{"half' and [json.loads(line)["body"] for line in lines] == [clocked(0), clocked(1)]

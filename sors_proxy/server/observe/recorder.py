@@ -4,8 +4,11 @@ import logging
 import os
 import queue
 import stat
+import sys
 import threading
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -21,9 +24,12 @@ _LINE_BREAKS = bytes.maketrans(b"\r\n", b"  ")  # in valid JSON they can only be
 class Recorder:
     def __init__(self, path: str, most_bytes: int) -> None:
         try:
-            self._file = os.open(os.path.expanduser(path), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
+            full_path = os.path.expanduser(path)
+            # A pipe that Sors itself could read would never break.
+            access = os.O_RDWR if os.path.isfile(full_path) or not os.path.exists(full_path) else os.O_WRONLY
+            self._file = os.open(full_path, access | os.O_APPEND | os.O_CREAT, 0o600)
             if stat.S_ISREG(os.fstat(self._file).st_mode):
-                os.chmod(os.path.expanduser(path), 0o600)
+                os.chmod(full_path, 0o600)
         except OSError as error:
             raise ConfigurationError(f"RECORD_FILE={path!r} cannot be written: {error.strerror}") from None
         self._most_bytes = most_bytes
@@ -57,11 +63,34 @@ class Recorder:
         head = b'{"format_version":%d,"time":%.3f,"url":"%b","body":' % (FORMAT_VERSION, when, route.encode())
         line = b"".join([head, body.translate(_LINE_BREAKS), b"}\n"])
         try:
-            if os.fstat(self._file).st_size + len(line) > self._most_bytes:
-                raise OSError("it has reached RECORD_MAX_BYTES")
-            # One write a line, so that the lines of several workers never mix.
-            if os.write(self._file, line) < len(line):
-                raise OSError("the disk is full")
+            with _alone_with(self._file):
+                self._append(line)
         except OSError as error:
             self._stopped = True
             log.warning("recording to RECORD_FILE has stopped: %s", error)
+
+    def _append(self, line: bytes) -> None:
+        status = os.fstat(self._file)
+        if status.st_size and stat.S_ISREG(status.st_mode):
+            os.lseek(self._file, -1, os.SEEK_END)
+            if os.read(self._file, 1) != b"\n":  # an earlier run, or another worker, died amid a line
+                line = b"\n" + line
+        if status.st_size + len(line) > self._most_bytes:
+            raise OSError("it has reached RECORD_MAX_BYTES")
+        if os.write(self._file, line) < len(line):
+            raise OSError("the disk is full")
+
+
+@contextmanager
+def _alone_with(file: int) -> Iterator[None]:
+    """So that a line which another worker is writing is not taken for a broken one."""
+    if sys.platform == "win32":  # it has no workers
+        yield
+    else:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)
