@@ -162,14 +162,20 @@ def sors(stack, engine):
 
 @pytest.fixture
 async def command():
-    """Starts `sors` as a process. With `serve`, it waits until that listens, and gives the process a `url`."""
+    """Starts `sors` as a process. With `serve`, it waits until that listens, and gives the process a `url`.
+
+    A `prelude` is Python code to run in that process first.
+    """
     processes = []
 
-    async def start(*words, serve=False, **environment):
+    async def start(*words, serve=False, prelude="", **environment):
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
         words = [*map(str, words), *(["--port", "0"] if serve else [])]
+        program = (
+            ("-c", f"{prelude}\nfrom sors_proxy.cli import main; exit(main())") if prelude else ("-m", "sors_proxy")
+        )
         process = await asyncio.create_subprocess_exec(
-            sys.executable, "-m", "sors_proxy", *words, env=os.environ | environment, **pipes
+            sys.executable, *program, *words, env=os.environ | environment, **pipes
         )
         processes.append(process)
         while serve and not hasattr(process, "url"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import signal
 import socket
 
 import aiohttp
@@ -14,6 +15,12 @@ from tests.prompts import chat, user
 CHAT = "/v1/chat/completions"
 HELLO = chat(user("Hello"))
 WORKERS = {"PROXY_WORKERS": "2", "ENABLE_AUTO_DETECT": "off"}
+AS_ON_WINDOWS = """
+import asyncio, sys
+sys.modules["uvloop"] = None
+def refuse(*_): raise NotImplementedError
+asyncio.SelectorEventLoop.add_signal_handler = refuse
+"""
 
 
 async def test_a_port_in_use_gets_one_line(run):
@@ -45,15 +52,19 @@ async def test_it_reads_env_in_the_working_directory_and_listens_on_loopback(com
     assert listening == ["127.0.0.1"]
 
 
-@pytest.mark.parametrize("environment", [{}, WORKERS], ids=["one process", "workers"])
-async def test_sigterm_lets_a_running_stream_finish(command, engine, http, environment):
+@pytest.mark.parametrize(
+    ("number", "environment"),
+    [(signal.SIGTERM, {}), (signal.SIGTERM, WORKERS), (signal.SIGINT, {"prelude": AS_ON_WINDOWS})],
+    ids=["one process", "workers", "Ctrl-C on Windows"],
+)
+async def test_a_signal_to_stop_lets_a_running_stream_finish(command, engine, http, number, environment):
     gate = asyncio.Event()
     process = await command("--backend", engine.url, serve=True, **environment)
     answer = engine.answer
     engine.streams(event("a"), gate, DONE)
     response = await http.post(process.url + CHAT, json=HELLO)
     engine.answer = answer
-    process.terminate()
+    process.send_signal(number)
 
     async def draining():
         try:
@@ -104,3 +115,33 @@ async def test_workers_report_for_the_whole_and_a_dead_one_is_replaced(command, 
     workers = parent.children()
     process.kill()
     await until(lambda: not any(w.is_running() and w.status() != "zombie" for w in workers))
+
+
+@pytest.mark.parametrize(("environment", "workers"), [({}, 1), (WORKERS, 2)])
+async def test_sighup_reaches_every_worker_and_cuts_nothing(command, engine, http, environment, workers):
+    gate = asyncio.Event()
+    engine.streams(event("a"), gate, DONE)
+    process = await command("--backend", engine.url, serve=True, **environment)
+
+    async def all_are_up():
+        return (await (await http.get(f"{process.url}/stats")).json())["workers"] == workers
+
+    await until(all_are_up)
+    response = await http.post(process.url + CHAT, json=HELLO)
+    process.send_signal(signal.SIGHUP)
+    for _ in range(workers):
+        assert b"SIGHUP" in await asyncio.wait_for(process.stderr.readline(), 20)
+    gate.set()
+    assert await response.read() == event("a") + DONE
+    assert (await http.post(process.url + CHAT, json=HELLO)).status == 200
+
+
+async def test_the_limit_on_open_files_is_logged_once(command):
+    process = await command(serve=True, prelude="import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))")
+    clients = [await asyncio.open_connection("127.0.0.1", int(process.url.rpartition(":")[2])) for _ in range(60)]
+    assert b"ulimit -n" in await asyncio.wait_for(process.stderr.readline(), 20)
+    await asyncio.sleep(0.3)
+    for _, writer in clients:
+        writer.close()
+    process.terminate()
+    assert b"ulimit" not in await process.stderr.read()

@@ -24,11 +24,13 @@ from sors_proxy.server.routes.caching import ResponseCache
 from sors_proxy.server.routes.hooks import RequestHook, ResponseHook
 from sors_proxy.server.routes.pipeline import Pipeline
 from sors_proxy.server.routes.status import Status
-from sors_proxy.server.runtime import allocator
+from sors_proxy.server.runtime import allocator, open_files
 from sors_proxy.settings import Settings
 
 PIPELINE = web.AppKey("pipeline", Pipeline)
 WORKERS_FOLDER = web.AppKey("workers_folder", Path)
+
+log = logging.getLogger("sors")
 
 _ALIASES = {"/rerank": "/v1/rerank"}  # every engine serves the second, and vLLM checks the key only there
 _NATIVE_ROUTE = "/completions"  # llama.cpp's own, with another shape of answer than /v1/completions
@@ -90,6 +92,11 @@ def create_app(
     return app
 
 
+def on_hangup(app: web.Application) -> None:
+    """Runs on the event loop of every worker at SIGHUP."""
+    log.info("SIGHUP: requests go on, and settings are read only at start")
+
+
 async def _expect_continue(pipeline: Pipeline, request: web.Request) -> web.StreamResponse | None:
     """Refuse a body that is too large before the client sends it."""
     try:
@@ -139,6 +146,7 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
             status.peers = Peers(app[WORKERS_FOLDER], status.counters, status.gauges)
             await status.peers.start()
             stack.callback(status.peers.close)
+        run_beside(open_files.warn_when_exhausted())
         run_beside(_keep_house(pipeline, status.peers))
         yield
         await pipeline.response_hooks.finish(5)

@@ -15,8 +15,8 @@ from pathlib import Path
 from aiohttp import web
 
 from sors_proxy.errors import SorsError
-from sors_proxy.server.runtime import allocator
-from sors_proxy.server.runtime.app import PIPELINE, WORKERS_FOLDER, create_app
+from sors_proxy.server.runtime import allocator, open_files
+from sors_proxy.server.runtime.app import PIPELINE, WORKERS_FOLDER, create_app, on_hangup
 from sors_proxy.settings import Settings
 
 _BACKLOG = 4096
@@ -46,7 +46,7 @@ def serve(
     settings: Settings, sockets: list[socket.socket], ready: Callable[[], None], workers_folder: Path | None = None
 ) -> None:
     allocator.keep_freed_memory()
-    _allow_many_sockets()
+    open_files.raise_limit()
     try:
         from uvloop import new_event_loop
     except ImportError:
@@ -58,12 +58,13 @@ def serve(
 async def _serve(
     settings: Settings, sockets: list[socket.socket], ready: Callable[[], None], workers_folder: Path | None
 ) -> None:
-    app, loop, stop = create_app(settings), asyncio.get_running_loop(), asyncio.Event()
+    app, stop = create_app(settings), asyncio.Event()
     if workers_folder is not None:
         app[WORKERS_FOLDER] = workers_folder
     for number in (signal.SIGTERM, signal.SIGINT):
-        with suppress(NotImplementedError):  # Windows
-            loop.add_signal_handler(number, stop.set)
+        _on_signal(number, stop.set)
+    if sys.platform != "win32":
+        _on_signal(signal.SIGHUP, partial(on_hangup, app))
     # Draining is done below, while the port still answers /health. aiohttp's own wait would only add to it.
     runner = web.AppRunner(app, shutdown_timeout=0.5)
     await runner.setup()
@@ -86,6 +87,12 @@ async def _serve(
         await runner.cleanup()
 
 
+def _on_signal(number: int, callback: Callable[[], None]) -> None:
+    """Not `add_signal_handler`, which Windows lacks."""
+    loop = asyncio.get_running_loop()
+    signal.signal(number, lambda *_: loop.is_closed() or loop.call_soon_threadsafe(callback))
+
+
 def _is_writing(runner: web.AppRunner) -> bool:
     """A slow client may still be owed the end of an answer whose handler has returned."""
     connections = runner.server.connections if runner.server else []
@@ -96,13 +103,3 @@ async def _until(stop: asyncio.Event, orphaned_from: int | None) -> None:
     while not stop.is_set() and orphaned_from in (None, os.getppid()):
         with suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), 1)
-
-
-def _allow_many_sockets() -> None:
-    """A stream takes two descriptors, and the usual soft limit is 1,024."""
-    if sys.platform != "win32":
-        import resource
-
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 65536 if hard < 0 else min(hard, 65536)), hard))

@@ -2,12 +2,14 @@
 
 import logging
 import multiprocessing
+import os
 import signal
 import socket
 import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
@@ -34,6 +36,12 @@ def supervise(settings: Settings, sockets: list[socket.socket], ready: Callable[
         for worker in list(workers):
             worker.terminate() if stops == 1 else worker.kill()
 
+    def pass_on(number: int, frame: object) -> None:
+        for pid in [worker.pid for worker in workers if worker.pid]:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    signal.signal(signal.SIGHUP, pass_on)
     with tempfile.TemporaryDirectory(prefix="sors-") as folder:
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop)
@@ -62,6 +70,7 @@ def supervise(settings: Settings, sockets: list[socket.socket], ready: Callable[
 def _work(settings: Settings, sockets: list[socket.socket], folder: Path) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until it serves
     try:
         serve(settings, sockets, lambda: None, folder)
     except SorsError as error:
