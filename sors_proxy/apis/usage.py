@@ -1,4 +1,4 @@
-"""Finds token counts in an answer without parsing it. Quotes inside JSON strings are escaped, so no output can match."""
+"""Finds token counts without parsing an answer. Quotes inside JSON strings are escaped, so output never matches."""
 
 import re
 
@@ -16,9 +16,10 @@ def token_counts(data: bytes, start: int) -> dict[bytes, bytes]:
 
 def last_usage(data: bytes | bytearray, end: int | None = None) -> int:
     """Where the last usage object starts, or -1."""
-    while (end := data.rfind(_KEY, 0, end)) >= 0 and not _USAGE.match(data, end):
-        pass
-    return end
+    start = data.rfind(_KEY, 0, end)
+    while start >= 0 and not _USAGE.match(data, start):
+        start = data.rfind(_KEY, 0, start)
+    return start
 
 
 def shorten(tail: bytearray, keep: int) -> None:
