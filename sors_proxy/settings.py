@@ -58,6 +58,9 @@ class Settings:
     redis_url: str = _setting(
         "", v.REDIS_URL, "Redis or Valkey, through which workers and replicas share what they learn and cache."
     )
+    redis_namespace: str = _setting(
+        "", v.WORD, "Only processes of one namespace share through Redis. If empty, it follows from VLLM_BACKEND."
+    )
 
     enable_auto_detect: bool = _setting(True, v.SWITCH, "Learn from traffic what changes, and move it.")
     enable_tag_mode: bool = _setting(True, v.SWITCH, "Follow static, dynamic and query tags, and remove them.")
@@ -185,7 +188,7 @@ def _read(setting: Field[Any], value: object) -> Any:
     try:
         return kind.read(text)
     except (ValueError, KeyError):
-        shown = re.sub(r"[^/]*@", "***@", typed)
+        shown = re.sub(r"(?<=password=)[^&]*", "***", re.sub(r"[^/]*@", "***@", typed))
         raise ConfigurationError(f"{setting.name.upper()}={shown!r} is not allowed: use {kind.allowed}") from None
 
 

@@ -87,6 +87,12 @@ def _redis_url(text: str) -> str:
     _require(
         not text or url.scheme == "unix" or (url.scheme in ("redis", "rediss") and bool(url.hostname) and url.port != 0)
     )
+    _require(url.scheme == "unix" or re.fullmatch(r"/?[0-9]*/?", url.path) is not None)
+    return text
+
+
+def _word(text: str) -> str:
+    _require(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", text) is not None)
     return text
 
 
@@ -112,8 +118,9 @@ SIZE = Kind("a size above 0, in bytes or such as 64MiB", _size, _show_size)
 TIME_LIMIT = Kind("seconds, or 0 for no limit", _time_limit, lambda value: f"{value:g}")
 SHARE = Kind("a number from 0 to 1, such as 0.5", _share)
 HTTP_URL = Kind("an http or https URL without credentials or query, such as http://localhost:8000", _http_url)
-REDIS_URL = Kind("a redis://, rediss:// or unix:// URL, or nothing", _redis_url)
+REDIS_URL = Kind("a redis://, rediss:// or unix:// URL whose database is a number, or nothing", _redis_url)
 HOST = Kind("a host name or address without a port, such as 127.0.0.1", _host)
+WORD = Kind("up to 64 letters, digits, dots, hyphens and underscores", _word)
 TEXT = Kind("any text", str)
 NAMES = Kind("names separated by commas", _names, ",".join)
 PATHS = Kind("paths separated by commas, or none", _paths, ",".join)

@@ -43,6 +43,7 @@ def test_values_as_people_type_them(name, typed, value):
         ("PROXY_PORT", "70000"), ("PROXY_HOST", "a:9000"), ("DRY_RUN", "maybe"), ("STABILITY_THRESHOLD", "0,5"),
         ("STABILITY_THRESHOLD", "nan"), ("BODY_TIMEOUT", "0"), ("PROMPT_CACHE_CAPACITY", "0"), ("PROMPT_CACHE_TTL", "-1"),
         ("PROMPT_CACHE_MAX_BYTES", "0"), ("VLLM_BACKEND", "ftp://x"), ("VLLM_BACKEND", "x:port"), ("DYNAMIC_PLACEMENT", "user"),
+        ("REDIS_URL", "redis://r/first"), ("REDIS_NAMESPACE", "a:b"),
     ],
 )  # fmt: skip
 def test_a_bad_value_is_named_with_what_is_allowed(name, typed):

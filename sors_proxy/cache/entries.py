@@ -2,9 +2,18 @@
 
 from dataclasses import dataclass
 from math import isfinite
-from typing import NamedTuple
+from typing import Annotated, Literal, NamedTuple, get_args
+
+import msgspec
 
 from sors_proxy.errors import ConfigurationError
+
+Printable = Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z")]
+_CorsName = Literal[
+    "Access-Control-Allow-Origin", "Access-Control-Allow-Credentials", "Access-Control-Expose-Headers", "Vary"
+]
+CORS_HEADERS: tuple[_CorsName, ...] = get_args(_CorsName)
+CorsHeaders = tuple[tuple[_CorsName, Printable], ...]
 
 
 @dataclass(frozen=True)
@@ -39,10 +48,17 @@ class Entry(NamedTuple):
     response: CachedResponse
     stored_at_unix_ms: int
     expires_at_unix_ms: int
+    cors_headers: CorsHeaders = ()  # what the engine told the origin that the request names
 
     @property
     def size(self) -> int:
         return len(self.request) + len(self.response.body)
+
+
+class Hit(NamedTuple):
+    response: CachedResponse
+    stored_at_unix_ms: int
+    cors_headers: CorsHeaders
 
 
 class ImportReport(NamedTuple):

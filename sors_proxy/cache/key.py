@@ -18,6 +18,7 @@ KEY_HEADERS = (
     "openai-beta",
     "openai-organization",
     "openai-project",
+    "origin",
 )
 
 # Under these keys, key order reaches the model: through the chat template, or as the order in which it must write.

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from sors_proxy.cache.entries import CachedResponse, Entry, ImportReport, PromptCacheConfig
+from sors_proxy.cache.entries import CachedResponse, CorsHeaders, Entry, ImportReport, Printable, PromptCacheConfig
 from sors_proxy.cache.key import canonical_request
 from sors_proxy.errors import ValidationError
 
@@ -19,12 +19,12 @@ _Millis = Annotated[int, msgspec.Meta(ge=0, le=2**53)]
 
 class _Response(msgspec.Struct):
     status: Literal[200]
-    content_type: Annotated[str, msgspec.Meta(pattern=r"\A[ -~]*\Z")]
+    content_type: Printable
     body: str
     encoding: Literal["utf-8", "base64"] = "utf-8"
 
 
-class _Entry(msgspec.Struct):
+class _Entry(msgspec.Struct, omit_defaults=True):
     key: str
     owner: str
     request: msgspec.Raw
@@ -32,6 +32,7 @@ class _Entry(msgspec.Struct):
     stored_at_unix_ms: _Millis
     expires_at_unix_ms: _Millis
     lru_rank: int
+    cors_headers: CorsHeaders = ()
 
 
 class _Header(msgspec.Struct):
@@ -53,6 +54,7 @@ def dump(entries: list[Entry]) -> bytes:
             e.stored_at_unix_ms,
             e.expires_at_unix_ms,
             rank,
+            e.cors_headers,
         )
         for rank, e in enumerate(entries)
     ]
@@ -117,7 +119,7 @@ def _entry(row: _Entry) -> Entry:
     except ValueError:
         raise ValidationError("response.body: it is not base64") from None
     response = CachedResponse(row.response.status, row.response.content_type, body)
-    return Entry(row.owner, row.key, request, response, row.stored_at_unix_ms, row.expires_at_unix_ms)
+    return Entry(row.owner, row.key, request, response, row.stored_at_unix_ms, row.expires_at_unix_ms, row.cors_headers)
 
 
 def _dump_response(response: CachedResponse) -> _Response:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from sors_proxy.cache.entries import CachedResponse, Entry, ImportReport, PromptCacheConfig
+from sors_proxy.cache.entries import Entry, Hit, ImportReport, PromptCacheConfig
 from sors_proxy.cache.memory import PromptCache
 from sors_proxy.errors import SorsError
 
@@ -19,8 +19,7 @@ class Store(Protocol):
     config: PromptCacheConfig
     clock: Callable[[], float]
 
-    async def get(self, owner: str, key: str) -> tuple[CachedResponse, int] | None:
-        """The response, and when it was stored."""
+    async def get(self, owner: str, key: str) -> Hit | None: ...
 
     async def put(self, entry: Entry) -> None: ...
 
@@ -38,9 +37,9 @@ class LocalStore:
     def __init__(self, cache: PromptCache) -> None:
         self._cache, self.config, self.clock = cache, cache.config, cache.clock
 
-    async def get(self, owner: str, key: str) -> tuple[CachedResponse, int] | None:
+    async def get(self, owner: str, key: str) -> Hit | None:
         entry = self._cache.lookup(key, owner)
-        return entry and (entry.response, entry.stored_at_unix_ms)
+        return entry and Hit(entry.response, entry.stored_at_unix_ms, entry.cors_headers)
 
     async def put(self, entry: Entry) -> None:
         self._cache.put(entry)

@@ -275,3 +275,41 @@ async def test_the_library_example_in_the_docs(engine, http, tmp_path):
     process.terminate()
     assert re.findall(rb"200 (\w+)", (await process.communicate())[0]) == [b"miss", b"hit"]
     assert [r.json["max_tokens"] for r in engine.received] == [512]
+
+
+async def test_a_replay_works_for_the_origins_that_the_engine_allows(url, engine, http):
+    answer, allowed = engine.answer, ("https://a.example", "https://b.example")
+
+    async def with_cors(request):
+        response = await answer(request)
+        if (origin := request.headers.get("Origin")) in allowed:
+            response.headers.update({"Access-Control-Allow-Origin": origin, "Access-Control-Allow-Credentials": "true"})
+        return response
+
+    async def visit():
+        origins = [*({"Origin": origin} for origin in (*allowed, "https://c.example")), {}]
+        responses = [await http.post(url + CHAT, json=HELLO, headers=origin) for origin in origins]
+        return [{k: v for k, v in r.headers.items() if k.startswith("Access-Control")} for r in responses]
+
+    engine.answer = with_cors
+    direct = await visit()
+    assert [headers.get("Access-Control-Allow-Origin") for headers in direct] == [*allowed, None, None]
+    assert await visit() == direct
+    snapshot = await (await http.get(f"{url}/sors/cache/snapshot", headers=ADMIN)).read()
+    assert snapshot.count(b"cors_headers") == 2
+    assert (await http.put(f"{url}/sors/cache/snapshot", data=snapshot, headers=ADMIN)).status == 200
+    assert await visit() == direct and len(engine.received) == 4
+
+
+async def test_an_engine_that_compresses_is_asked_not_to(ask, engine):
+    answer = engine.answer
+
+    async def compressing(request):
+        response = await answer(request)
+        response.enable_compression()
+        return response
+
+    engine.answer = compressing
+    assert [await ask(Accept_Encoding="gzip") for _ in range(2)] == ["miss", "hit"]
+    await ask(HELLO | {"store": True}, Accept_Encoding="gzip")
+    assert [r.headers.get("Accept-Encoding") for r in engine.received] == [None, "gzip"]

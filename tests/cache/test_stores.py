@@ -62,7 +62,7 @@ def cache(request, stack):
         return lambda **config: Cache(lambda *args: LocalStore(PromptCache(*args)), **config)
     link = RedisLink(request.getfixturevalue("redis").url)
     stack.push_async_callback(link.close)
-    return lambda **config: Cache(lambda *args: RedisStore(link, *args), **config)
+    return lambda **config: Cache(lambda *args: RedisStore(link, "test", *args), **config)
 
 
 async def test_the_least_recently_used_goes_first(cache):
@@ -155,6 +155,8 @@ async def test_import_skips_the_expired_and_keeps_the_most_recent(cache):
         ("lru_rank", lambda a, b: b.update(lru_rank=a["lru_rank"])),
         ("lru_rank", lambda a, b: b.update(lru_rank=2)),
         ("request", lambda a, b: b.update(request=[])),
+        ("cors_headers", lambda a, b: b.update(cors_headers=[["Set-Cookie", "a"]])),
+        ("cors_headers", lambda a, b: b.update(cors_headers=[["Vary", "a\r\nb: c"]])),
         ("content_type", lambda a, b: b["response"].update(content_type="a\r\nSet-Cookie: b")),
     ],
 )

@@ -12,6 +12,7 @@ from multidict import CIMultiDict
 
 from sors_proxy.apis import Api
 from sors_proxy.cache import CachedResponse, Entry
+from sors_proxy.cache.entries import CORS_HEADERS
 from sors_proxy.cache.key import CREDENTIAL_HEADERS, KEY_HEADERS, canonical_request, owner_from
 from sors_proxy.cache.stores import Store, StoreUnavailable
 from sors_proxy.errors import ValidationError
@@ -37,6 +38,7 @@ class Lookup:
         "_canonical",
         "_choices",
         "_context",
+        "_from_browser",
         "_max_age",
         "_owner",
         "_shortcut",
@@ -52,6 +54,7 @@ class Lookup:
         self._context = msgspec.json.encode(
             {"route": path, "query": request.rel_url.raw_query_string, "headers": varying}
         )
+        self._from_browser = "origin" in varying
         self._max_age, self.may_store = float("inf"), True
         if hdrs.CACHE_CONTROL in headers:
             self._obey(",".join(headers.getall(hdrs.CACHE_CONTROL)).lower())
@@ -104,7 +107,7 @@ class Lookup:
             return None
         if found is None:
             return None
-        stored, age = found[0], max(0.0, store.clock() - found[1] / 1000)
+        stored, age = found.response, max(0.0, store.clock() - found.stored_at_unix_ms / 1000)
         if age > self._max_age:
             return None
         exchange.cache, exchange.outcome, exchange.status, exchange.complete = (
@@ -114,17 +117,23 @@ class Lookup:
             True,
         )
         exchange.usage = exchange.api.usage(stored.body, stored.body) if exchange.api else None
-        headers = CIMultiDict(((hdrs.CONTENT_TYPE, stored.content_type), (hdrs.AGE, str(int(age)))))
+        headers = CIMultiDict(
+            ((hdrs.CONTENT_TYPE, stored.content_type), (hdrs.AGE, str(int(age))), *found.cors_headers)
+        )
         own_headers(exchange, headers)
         exchange.first_byte = perf_counter() - exchange.started
         return web.Response(status=stored.status, headers=headers, body=stored.body)
 
     def recording(self, api: Api, answer: ClientResponse) -> "Recording | None":
         content_type = answer.headers.get(hdrs.CONTENT_TYPE, "")
-        plain = hdrs.CONTENT_ENCODING not in answer.headers and content_type.isascii() and content_type.isprintable()
+        # The origin is part of the key, so the engine's word on it holds for every replay.
+        names = CORS_HEADERS if self._from_browser else ()
+        cors = tuple((name, value) for name in names for value in answer.headers.getall(name, ()))
+        kept = "".join([content_type, *(value for _, value in cors)])
+        plain = hdrs.CONTENT_ENCODING not in answer.headers and kept.isascii() and kept.isprintable()
         if answer.status != 200 or not self.may_store or self.key is None or not plain:
             return None
-        entry = Entry(self._owner, self.key, self._canonical, CachedResponse(200, content_type, b""), 0, 0)
+        entry = Entry(self._owner, self.key, self._canonical, CachedResponse(200, content_type, b""), 0, 0, cors)
         return Recording(self._cache.store, api, self._choices, entry)
 
 

@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Coroutine, Sequence
 from contextlib import AsyncExitStack
 from functools import partial
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from aiohttp.typedefs import Handler
 
 from sors_proxy.apis import API_BY_PATH, Api
 from sors_proxy.cache import PromptCache, PromptCacheConfig
-from sors_proxy.cache.stores import LocalStore, Store
+from sors_proxy.cache.redis_store import RedisStore
+from sors_proxy.cache.stores import LocalStore, Store, StoreUnavailable
 from sors_proxy.server.http.engine import MAX_HEADER_BYTES, Engine
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.observe.peers import Peers
@@ -128,18 +130,21 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         )
         store: Store = LocalStore(PromptCache(config) if own_cache is None else own_cache)
         if settings.redis_url:
-            from sors_proxy.cache.redis_store import RedisStore
             from sors_proxy.server.runtime.redis_link import FactExchange, RedisLink
 
             link = RedisLink(settings.redis_url)
             stack.push_async_callback(link.close)
-            store = RedisStore(link, config) if own_cache is None else store
+            namespace = settings.redis_namespace or sha256(settings.vllm_backend.encode()).hexdigest()[:16]
             status.redis_is_up = lambda: link.up
-            facts = FactExchange(link, pipeline.planning.adopt)
+            facts = FactExchange(link, namespace, pipeline.planning.adopt)
             pipeline.planning.share(facts.tell, facts.publish)
             await facts.catch_up()
             run_beside(facts.follow())
             run_beside(link.watch())
+            if own_cache is None and settings.enable_prompt_cache and not settings.dry_run:
+                store = shared = RedisStore(link, namespace, config)
+                if not await _migrate(shared):
+                    run_beside(_migrate_later(shared))
         if (settings.enable_prompt_cache or own_cache is not None) and not settings.dry_run:
             pipeline.cache = ResponseCache(store, settings.prompt_cache_key_headers)
         if WORKERS_FOLDER in app:
@@ -150,6 +155,21 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         run_beside(_keep_house(pipeline, status.peers))
         yield
         await pipeline.response_hooks.finish(5)
+
+
+async def _migrate(store: RedisStore) -> bool:
+    """False while Redis is unavailable."""
+    try:
+        if adopted := await store.adopt_version_1():
+            log.info("adopted %d cached responses that an earlier release stored in Redis", adopted)
+    except StoreUnavailable:
+        return False
+    return True
+
+
+async def _migrate_later(store: RedisStore) -> None:
+    while not await _migrate(store):  # noqa: ASYNC110
+        await asyncio.sleep(1)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -6,6 +6,7 @@ import os
 from collections import deque
 from collections.abc import Awaitable, Callable
 from typing import Any
+from urllib.parse import parse_qs, urlencode, urlsplit
 
 import msgspec
 
@@ -27,7 +28,7 @@ _PATIENCE = 0.25  # seconds that a request may lose before Redis is given up on
 _ADMIN_PATIENCE = 120.0
 _RETRY_EVERY = 0.5
 # Conversations have a stream of their own, so that their number never pushes out what was learned.
-_STREAMS = {"sors:{facts}:v1:learned": 2_000, "sors:{facts}:v1:conversations": 20_000}
+_STREAMS = {"learned": 2_000, "conversations": 20_000}
 _STREAM_LIFETIME = 24 * 3600
 _PUBLISH = """
 for at = 4, #ARGV, 2 do
@@ -37,10 +38,33 @@ end
 for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, ARGV[3]) end
 """
 _FAULTS = (RedisError, OSError, TimeoutError)
+# The client hands any option of a URL to its connections, where the rest crash them or change what they return.
+_ANY_SOCKET = ("db", "username", "password", "client_name", "socket_connect_timeout", "health_check_interval")
+_TLS = ("ssl_cert_reqs", "ssl_check_hostname", "ssl_ca_certs", "ssl_ca_data", "ssl_certfile", "ssl_keyfile")
+_URL_OPTIONS = {
+    "unix": _ANY_SOCKET,
+    "redis": (*_ANY_SOCKET, "socket_keepalive"),
+    "rediss": (*_ANY_SOCKET, "socket_keepalive", *_TLS),
+}
+
+
+def _check_options(url: str) -> None:
+    parts = urlsplit(url)
+    allowed = _URL_OPTIONS[parts.scheme]
+    for name, (value, *_) in parse_qs(parts.query).items():
+        if name not in allowed:
+            tls = "for TLS, use rediss://; " if name.startswith("ssl") and parts.scheme != "rediss" else ""
+            raise ConfigurationError(f"REDIS_URL cannot have the option {name!r}: {tls}it takes {', '.join(allowed)}")
+        try:  # this builds a connection, and does not open it
+            pool: Any = Redis.from_url(f"{parts.scheme}://?{urlencode({name: value})}").connection_pool
+            pool.make_connection()
+        except (ValueError, RedisError):
+            raise ConfigurationError(f"REDIS_URL has a value that its option {name!r} does not take") from None
 
 
 class RedisLink:
     def __init__(self, url: str) -> None:
+        _check_options(url)
         try:
             self.client: Any = Redis.from_url(
                 url,
@@ -95,11 +119,11 @@ class RedisLink:
 class FactExchange:
     """Every process keeps a whole planner, and follows what the others learn through Redis streams."""
 
-    def __init__(self, link: RedisLink, adopt: Callable[[list[Fact]], Awaitable[None]]) -> None:
+    def __init__(self, link: RedisLink, namespace: str, adopt: Callable[[list[Fact]], Awaitable[None]]) -> None:
         self.link, self._adopt = link, adopt
         self._name = os.urandom(8)
         self._outbox: deque[tuple[int, bytes]] = deque(maxlen=2_000)
-        self._positions: dict[str, bytes] = dict.fromkeys(_STREAMS, b"0")
+        self._positions = {f"sors:{{facts}}:v1:{namespace}:{name}": b"0" for name in _STREAMS}
         self._decode = msgspec.msgpack.Decoder(Fact).decode
 
     def tell(self, fact: Fact) -> None:
@@ -112,7 +136,9 @@ class FactExchange:
         facts = [self._outbox.popleft() for _ in range(len(self._outbox))]
         try:
             await self.link.run(
-                _PUBLISH, [*_STREAMS], [*_STREAMS.values(), _STREAM_LIFETIME, *(x for fact in facts for x in fact)]
+                _PUBLISH,
+                [*self._positions],
+                [*_STREAMS.values(), _STREAM_LIFETIME, *(x for fact in facts for x in fact)],
             )
         except StoreUnavailable:
             self._outbox.extendleft(reversed(facts))
