@@ -1,4 +1,5 @@
 # Sors beside vLLM, on a machine with an NVIDIA GPU:  MODEL=Qwen/Qwen2.5-7B-Instruct docker compose up
+# A model of another family needs its own TOOL_CALL_PARSER.
 services:
   sors:
     build: .
@@ -16,7 +17,12 @@ services:
 
   vllm:
     image: vllm/vllm-openai:${VLLM_TAG:-latest}
-    command: ["${MODEL:-HuggingFaceTB/SmolLM2-1.7B-Instruct}", --enable-prefix-caching, --enable-prompt-tokens-details]
+    command:
+      - ${MODEL:-Qwen/Qwen2.5-1.5B-Instruct}
+      - --enable-prefix-caching
+      - --enable-prompt-tokens-details
+      - --enable-auto-tool-choice
+      - --tool-call-parser=${TOOL_CALL_PARSER:-hermes}
     environment:
       - HF_TOKEN
       - VLLM_API_KEY

@@ -126,7 +126,9 @@ spec:
       containers:
         - name: vllm
           image: vllm/vllm-openai:latest
-          args: [HuggingFaceTB/SmolLM2-1.7B-Instruct, --enable-prefix-caching, --enable-prompt-tokens-details]
+          # The tool-call parser must suit the model's family.
+          args: [Qwen/Qwen2.5-1.5B-Instruct, --enable-prefix-caching, --enable-prompt-tokens-details,
+                 --enable-auto-tool-choice, --tool-call-parser=hermes]
           ports: [{ containerPort: 8000 }]
           resources: { limits: { nvidia.com/gpu: 1 } }
           readinessProbe: { httpGet: { path: /health, port: 8000 } }

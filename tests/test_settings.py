@@ -122,3 +122,10 @@ def test_the_deployments_use_valid_settings():
     for environment in environments:
         assert environment.keys() <= {setting.name.upper() for setting in SETTINGS}
         assert Settings.load(environment).vllm_backend != Settings().vllm_backend
+
+
+def test_the_deployments_start_vllm_for_tool_calls():
+    documents = yaml.safe_load_all((ROOT / "deploy" / "kubernetes.yaml").read_text())
+    (engine,) = (d["spec"]["template"]["spec"]["containers"][0] for d in documents if d["kind"] == "StatefulSet")
+    for words in (engine["args"], yaml.safe_load((ROOT / "compose.yaml").read_text())["services"]["vllm"]["command"]):
+        assert {"--enable-auto-tool-choice", "--tool-call-parser"} <= {word.partition("=")[0] for word in words}
