@@ -1,4 +1,4 @@
-"""Many open streams, a huge request beside a flowing stream, and start-up. Linux only."""
+"""Many open streams, large requests beside a stream and beside small ones, and start-up. Linux only."""
 
 import asyncio
 import base64
@@ -8,7 +8,7 @@ import re
 import resource
 import time
 from itertools import pairwise
-from statistics import median
+from statistics import median, quantiles
 
 import harness
 import payloads
@@ -100,6 +100,44 @@ async def huge_request(backend: Backend) -> None:
     )
 
 
+def batches(prompts: int) -> payloads.Requests:
+    texts = [f"{payloads.SLOT}\n\n{payloads.prose(2000, f'batch {number}')}\n\nWhy?" for number in range(prompts)]
+    return payloads.ticking("/v1/completions", {"prompt": texts})
+
+
+async def small_requests(backend: Backend, title: str, large: payloads.Requests | None) -> None:
+    """One is due every 10 ms and is timed from then, so a stall counts for all it delays."""
+    small, delays = payloads.system_prompt(2 << 10), []
+
+    async def send_large() -> None:
+        reader, writer = await connect(proxy.port)
+        for _ in range(8):
+            await asyncio.sleep(0.4)
+            if large is not None:
+                writer.write(next(large))
+                head, _ = await read_response(reader)
+                if not head.startswith(b"HTTP/1.1 200"):
+                    raise RuntimeError(f"{head[:40]!r}")
+        writer.close()
+
+    backend.answer = harness.answer_at_once
+    async with harness.sors(backend.url) as proxy, asyncio.timeout(120):
+        await harness.load(proxy.port, small, 1, 0.3)
+        reader, writer = await connect(proxy.port)
+        beside, due = asyncio.create_task(send_large()), time.perf_counter()
+        while not beside.done() or due < time.perf_counter():
+            await asyncio.sleep(due - time.perf_counter())
+            began = min(due, time.perf_counter())
+            writer.write(next(small))
+            await read_response(reader)
+            delays.append(1000 * (time.perf_counter() - began))
+            due += 0.01
+        await beside
+        writer.close()
+    p99 = quantiles(delays, n=100)[98]
+    print(f"{len(delays)} small requests {title}: {median(delays):.1f} ms (median), {p99:.1f} ms (99th percentile)")
+
+
 async def start_up(backend: Backend) -> None:
     times = []
     for _ in range(8):
@@ -117,6 +155,9 @@ async def main() -> None:
     await open_streams(backend, 32)
     await open_streams(backend, STREAMS)
     await huge_request(backend)
+    await small_requests(backend, "alone", None)
+    await small_requests(backend, "beside 5 MB texts with a clock", payloads.system_prompt(5_000_000))
+    await small_requests(backend, "beside batches of 500 prompts", batches(500))
 
 
 if __name__ == "__main__":
