@@ -143,6 +143,17 @@ async def load(port: int, requests: Iterator[bytes], connections: int, seconds: 
     return len(heads)
 
 
+async def send_all(port: int, requests: list[bytes]) -> None:
+    reader, writer = await connect(port)
+    async with asyncio.timeout(120):
+        for request in requests:
+            writer.write(request)
+            head, body = await read_response(reader)
+            if not head.startswith(b"HTTP/1.1 200"):
+                raise RuntimeError(f"{head[:40]!r} {body[:200]!r}")
+    writer.close()
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]

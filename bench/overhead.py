@@ -83,9 +83,13 @@ async def compare(proxies: dict[str, Proxy], work, rounds: int) -> str:
             before = proxy.cpu_seconds()
             units = await work(name, proxy)
             costs[name].append((proxy.cpu_seconds() - before) / units)
+    return ratios(costs)
+
+
+def ratios(costs: dict[str, list[float]]) -> str:
     base = costs.pop("floor")
-    ratios = (f"{name} {median(c / b for c, b in zip(cost, base, strict=True)):.2f}x" for name, cost in costs.items())
-    return f"floor {1e6 * median(base):6.1f} us   " + "   ".join(ratios)
+    cells = (f"{name} {median(c / b for c, b in zip(cost, base, strict=True)):.2f}x" for name, cost in costs.items())
+    return f"floor {1e6 * median(base):6.1f} us   " + "   ".join(cells)
 
 
 async def requests_row(proxies: dict[str, Proxy], make, connections: int, args: argparse.Namespace, moved: bool) -> str:
@@ -132,8 +136,25 @@ async def chunks_row(proxies: dict[str, Proxy], backend: Backend, args: argparse
     return row
 
 
+async def recordings_row(backend: Backend, args: argparse.Namespace) -> str:
+    """One request at a time. Each round has new processes, so it pays for all the learning."""
+    requests, costs = list(payloads.recorded(args.recordings)), {"floor": [], "Sors": []}
+    for _ in range(args.rounds):
+        async with floor(backend) as bare, harness.sors(backend.url) as sors:
+            proxies = {"floor": bare, "Sors": sors}
+            before = {name: proxy.cpu_seconds() for name, proxy in proxies.items()}
+            for start in range(0, len(requests), 100):
+                for proxy in proxies.values():
+                    await harness.send_all(proxy.port, requests[start : start + 100])
+            for name, proxy in proxies.items():
+                costs[name].append((proxy.cpu_seconds() - before[name]) / len(requests))
+    return f"{len(requests):,} recorded requests  {ratios(costs)}"
+
+
 async def main(args: argparse.Namespace) -> None:
     backend = await Backend().start()
+    if args.recordings:
+        return print(await recordings_row(backend, args))
     async with AsyncExitStack() as stack:
         base = {"floor": await stack.enter_async_context(floor(backend))}
         if "core" in args.parts:
@@ -147,7 +168,12 @@ async def main(args: argparse.Namespace) -> None:
                     )
                     print(f"{title:22} {connections:2} conn  {row}", flush=True)
             print(f"{'a chunk of a stream':30} {await chunks_row(ours, backend, args)}", flush=True)
-        for title, make, settings in FEATURES if "features" in args.parts else ():
+        rules = Path(stack.enter_context(tempfile.TemporaryDirectory()), "sors.toml")
+        await asyncio.to_thread(rules.write_text, payloads.RULES)
+        ruled = ("a rule", payloads.system_prompt, {"RULES_FILE": str(rules)})
+        for title, make, settings in (
+            [*FEATURES, ("a learned move", payloads.system_prompt, {}), ruled] if "features" in args.parts else ()
+        ):
             for size in (3, 100) if args.only in title else ():
                 async with harness.sors(backend.url, **settings) as proxy:
                     row = await requests_row(
@@ -158,6 +184,7 @@ async def main(args: argparse.Namespace) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", nargs="*", type=Path, help="replay these from a cold start, and nothing else")
     parser.add_argument("--parts", nargs="+", choices=["core", "features"], default=["core", "features"])
     parser.add_argument("--only", default="", help="rows whose name has this in it")
     parser.add_argument("--rounds", type=int, default=5)

@@ -1,9 +1,12 @@
 """Request bodies for the benchmarks. Each maker takes a size, and yields whole HTTP requests without end."""
 
+import gzip
 import json
+import lzma
 import random
 from collections.abc import Iterator
 from itertools import count, cycle
+from pathlib import Path
 
 from harness import http_request
 
@@ -12,6 +15,15 @@ from sors_proxy.demo.samples import clock, handbook, question
 CHAT = "/v1/chat/completions"
 SLOT = clock(0)
 Requests = Iterator[bytes]
+RULES = """format_version = 1
+[[application]]
+name = "shop"
+match = "You are the assistant of an"
+[[application.move]]
+from = "Current time: "
+until = "\\n"
+to = "system"
+"""
 
 
 def message(role: str, content: object) -> dict:
@@ -80,6 +92,13 @@ def agent_steps(size: int, steps: int = 8) -> list[dict]:
 
 def agent_history(size: int) -> Requests:
     return ticking(CHAT, *agent_steps(size))
+
+
+def recorded(paths: list[Path]) -> Requests:
+    for path in paths:
+        with {".gz": gzip.open, ".xz": lzma.open}.get(path.suffix, open)(path, "rb") as file:
+            for record in map(json.loads, file):
+                yield http_request(record["url"], json.dumps(record["body"]).encode())
 
 
 def repeated(requests: Requests) -> Requests:

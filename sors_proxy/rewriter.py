@@ -3,25 +3,28 @@
 import logging
 import re
 from fnmatch import translate
+from pathlib import Path
 from traceback import format_tb
 
 import msgspec
 
 from sors_proxy.apis import Api, ParsedBody
 from sors_proxy.apis.wire import CannotSplice, Chunks, Edit, splice
-from sors_proxy.planner import Planner, Reason
-from sors_proxy.planner.tags import CLOSING_TAG, handle_tags
+from sors_proxy.planner import Lesson, Planner, Reason
+from sors_proxy.planner.moves.tags import CLOSING_TAG, follow_tags
+from sors_proxy.rules_file import read_rules
 from sors_proxy.settings import Settings
 
 log = logging.getLogger("sors")
 
+_MOST_LESSONS = 16  # of one batch of prompts
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, CannotSplice)
 
 
 class Draft:
     """One request on its way through the rewriter."""
 
-    __slots__ = ("api", "body", "findings", "outcome", "parsed", "settled", "turn_would_help")
+    __slots__ = ("api", "body", "findings", "lessons", "outcome", "parsed", "rules", "settled", "turn_would_help")
 
     def __init__(self, api: Api, body: bytes) -> None:
         self.api, self.body = api, body
@@ -29,7 +32,9 @@ class Draft:
         self.outcome = Reason.NO_GAIN
         self.settled = False  # it goes as it came
         self.turn_would_help = False
-        self.findings: list[tuple[bytes, Reason]] = []
+        self.findings: tuple[tuple[bytes, Reason], ...] = ()
+        self.rules: tuple[tuple[str, bool], ...] = ()  # each rule that was tried, and whether it fired
+        self.lessons: list[Lesson] = []  # to be learned once the engine has accepted the request
 
     @property
     def model(self) -> str:
@@ -43,16 +48,20 @@ class Draft:
         return prompts[0].turn(0).identity if prompts and prompts[0].turn_count else b""
 
     @property
+    def prompt_count(self) -> int:
+        return len(self.parsed.prompts) if self.parsed else 0
+
+    @property
     def planned_bytes(self) -> int:
         """The text that the planner may have to parse. History costs it nothing."""
         size = 0
         for prompt in self.parsed.prompts if self.parsed else ():
             newest = prompt.turn(prompt.turn_count - 1).texts if prompt.turn_count else ()
-            size += sum(len(text.raw) for text in (prompt.system, *newest) if text)
+            size += sum(len(text.raw) for text in (*prompt.system, *newest))
         return size
 
     def settle(self, outcome: Reason) -> None:
-        self.outcome, self.settled = outcome, True
+        self.outcome, self.settled, self.lessons = outcome, True, []
 
     def chunks(self) -> Chunks:
         """The body as it now stands."""
@@ -73,10 +82,24 @@ class Rewriter:
         self.planner = Planner(settings.planner_options(), explain)
         names = "|".join(translate(name.replace("[", "[[]")) for name in settings.skip_models)
         self._skipped = re.compile(names, re.IGNORECASE) if names else None
+        self._rules_file = settings.rules_file
+        self.load_rules()
+
+    def load_rules(self) -> None:
+        """Raises ConfigurationError for a bad file, and then keeps the rules that it had."""
+        if self._rules_file:
+            self.planner.rules = read_rules(Path(self._rules_file))
+
+    @property
+    def rule_names(self) -> list[str]:
+        return [rule.name for application in self.planner.rules for rule in application.rules]
 
     def rewrite(self, api: Api, body: bytes) -> tuple[Draft, bytes]:
+        """All in one, for a request that is taken to be accepted."""
         draft = self.open(api, body)
-        return draft, b"".join(self.plan(draft))
+        forwarded = b"".join(self.plan(draft))
+        self.learn(draft.lessons)
+        return draft, forwarded
 
     def open(self, api: Api, body: bytes, opted_out: bool = False) -> Draft:
         """Parse the body and follow its tags. Nothing is learned yet: a cached response may make planning needless."""
@@ -86,15 +109,15 @@ class Rewriter:
             if opted_out or (self._skipped and self._skipped.match(draft.model)):
                 draft.settle(Reason.OPTED_OUT)
             elif options.tags and CLOSING_TAG.search(body):
-                outcomes = {handle_tags(prompt, options.annotate) for prompt in draft.parsed.prompts}
-                draft.outcome = next(
-                    (o for o in (Reason.REORDERED, Reason.TAGS_REMOVED) if o in outcomes), Reason.NO_GAIN
-                )
+                moved = {follow_tags(one, options.annotate, options.min_block_length) for one in draft.parsed.prompts}
+                if moved - {None}:
+                    draft.outcome = Reason.REORDERED if True in moved else Reason.TAGS_REMOVED
         except Exception as error:
             draft.settle(Reason.OPTED_OUT if opted_out else _blame(error))
         return draft
 
-    def plan(self, draft: Draft) -> Chunks:
+    def plan(self, draft: Draft, caller: bytes = b"") -> Chunks:
+        """Changes nothing but the draft, so it may run in a thread."""
         if draft.settled or draft.parsed is None:
             return [draft.body]
         options = self.planner.options
@@ -103,16 +126,28 @@ class Rewriter:
         elif not options.auto_detect and draft.outcome is Reason.NO_GAIN:
             draft.outcome = Reason.DISABLED
         try:
-            for prompt in draft.parsed.prompts if options.auto_detect or options.into_turn else ():
-                plan = self.planner.plan(prompt)
+            for prompt in (
+                draft.parsed.prompts if options.auto_detect or options.into_turn or self.planner.rules else ()
+            ):
+                plan = self.planner.plan(prompt, caller)
                 if plan.outcome is Reason.REORDERED or draft.outcome is Reason.NO_GAIN:
                     draft.outcome = plan.outcome
                 draft.turn_would_help |= plan.turn_would_help
                 draft.findings += plan.findings
+                draft.rules += plan.rules
+                if plan.lesson is not None and len(draft.lessons) < _MOST_LESSONS:
+                    draft.lessons.append(plan.lesson)
             return draft.chunks()
         except Exception as error:  # a rewrite never fails a request
             draft.settle(_blame(error))
             return [draft.body]
+
+    def learn(self, lessons: list[Lesson]) -> None:
+        try:
+            for lesson in lessons:
+                self.planner.learn(lesson)
+        except Exception as error:
+            _blame(error)
 
 
 def _blame(error: Exception) -> Reason:

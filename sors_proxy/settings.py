@@ -75,13 +75,26 @@ class Settings:
     enable_order_annotations: bool = _setting(
         False, v.SWITCH, "Add one line that gives the original order, behind the static text."
     )
+    rules_file: str = _setting(
+        "", v.TEXT, "Moves that you have reviewed, as sors tune writes them. SIGHUP loads it again."
+    )
+    tools_position: str = _setting(
+        "auto",
+        v.one_of("auto", "after", "before"),
+        "Where the chat template prints tools, relative to the system text. With auto, Sors asks the engine.",
+    )
+    share_learning: bool = _setting(
+        False, v.SWITCH, "Pool what is learned across API keys. Callers can then tell what others have sent."
+    )
     skip_models: tuple[str, ...] = _setting(
         (), v.NAMES, "Models whose requests are forwarded byte for byte; * matches any text."
     )
     stability_threshold: float = _setting(
-        0.5, v.SHARE, "The share of an application's recent requests that must hold a block for it to be static."
+        0.5, v.SHARE, "The share of an application's recent, different texts that must hold a line for it to be static."
     )
-    min_hits_for_static: int = _setting(2, v.whole(1, 10_000), "How often a block must have been seen to be static.")
+    min_hits_for_static: int = _setting(
+        2, v.whole(1, 10_000), "In how many different texts a line must have been seen to be static."
+    )
     min_block_length: int = _setting(
         50, v.whole(1), "The least static text, in characters, for which something is moved."
     )
@@ -160,6 +173,7 @@ class Settings:
             into_turn=self.dynamic_placement == "turn",
             reorder_documents=self.enable_document_reorder,
             annotate=self.enable_order_annotations,
+            tools_position=self.tools_position,
             stability_threshold=self.stability_threshold,
             min_hits=self.min_hits_for_static,
             min_block_length=self.min_block_length,

@@ -96,4 +96,4 @@ class Bench:
 
     @property
     def figures(self):
-        return self.rewriter.planner.reader.history.figures()
+        return self.rewriter.planner.knowledge.figures()

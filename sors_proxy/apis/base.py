@@ -10,8 +10,8 @@ import orjson
 from msgspec import Raw
 
 from sors_proxy.apis.wire import Edit
-from sors_proxy.planner.prompt import Prompt
-from sors_proxy.planner.tables import fingerprint
+from sors_proxy.planner.text.prompt import Prompt
+from sors_proxy.planner.text.strings import fingerprint
 
 Event = dict[str, Any]
 
@@ -103,6 +103,7 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
 
 class Api(ABC):
     path: str
+    takes_batches = False
 
     @abstractmethod
     def parse(self, body: bytes) -> ParsedBody:

@@ -9,7 +9,8 @@ from msgspec import Raw
 from sors_proxy.apis.base import Envelope, ParsedBody, depends_on_layout, scope_of
 from sors_proxy.apis.chat import Chat
 from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
-from sors_proxy.planner.prompt import Text, Turn, unescape
+from sors_proxy.planner.text.prompt import Turn
+from sors_proxy.planner.text.strings import Text, unescape
 
 # A chat template's token, with the role name and the line breaks that belong to it.
 _TOKEN = (
@@ -45,13 +46,14 @@ def _walls(raw: bytes) -> list[tuple[int, int]]:
 class RawPrompt:
     """Template tokens are walls. The longest stretch between two of them is planned, as system text if it is that."""
 
-    conversational = False
-    tools = b""
+    conversational = stored = chained = False
+    tools = new_tools = b""
+    model = ""
     turn_count = 1
 
     def __init__(self, node: Node, envelope: Envelope) -> None:
         self.scope = scope_of(b"completions", envelope)
-        self.tool_order: Sequence[int] | None = None
+        self.size = len(node.raw)
         self.layout_matters = depends_on_layout(envelope)
         whole = StringPart(node)
         walls = _walls(whole.raw)
@@ -63,7 +65,7 @@ class RawPrompt:
         start, end = stretches[0]
         self._around = whole.raw[:start] + rb"\n" + whole.raw[end:]
         is_system = bool(texts) and _OPENS_SYSTEM_TEXT.search(whole.raw[max(0, start - 60) : start].split(b" ")[-1])
-        self.system = texts[0] if is_system else None
+        self.system: Sequence[Text] = texts[:1] if is_system else ()
         self._turn = Turn("user", () if is_system else texts[:1])
         self._others = Turn("user", texts[1:])
 
@@ -77,12 +79,13 @@ class RawPrompt:
         return re.sub(r"<[|｜][^ ]*?[|｜]>\w*|\[/?INST\]", "\n", unescape(self._around))
 
     def edits(self) -> list[Edit]:
-        texts = [self.system, *self._turn.texts, *self._others.texts]
-        return [edit for text in texts if text and text.changed for edit in edits_of(text)]
+        texts = [*self.system, *self._turn.texts, *self._others.texts]
+        return [edit for text in texts if text.changed for edit in edits_of(text)]
 
 
 class Completions(Chat):
     path = "/v1/completions"
+    takes_batches = True
 
     def parse(self, body: bytes) -> ParsedBody:
         envelope, root = _decode(body), Node(body, body)

@@ -8,7 +8,8 @@ from sors_proxy.apis.base import Api, Envelope, Event, ParsedBody, Usage
 from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
 from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
-from sors_proxy.planner.prompt import Text, Turn
+from sors_proxy.planner.text.prompt import Turn
+from sors_proxy.planner.text.strings import Text
 
 _PROPER_STOPS = ("end_turn", "max_tokens", "stop_sequence", "tool_use")
 _ERROR_TYPES = {403: "permission_error", 413: "request_too_large", 503: "overloaded_error", 504: "timeout_error"}

@@ -10,7 +10,8 @@ from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage
 from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
 from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
-from sors_proxy.planner.prompt import Text, Turn
+from sors_proxy.planner.text.prompt import Turn
+from sors_proxy.planner.text.strings import Text
 
 
 class _Body(Envelope, kw_only=True):

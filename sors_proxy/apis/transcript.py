@@ -9,7 +9,8 @@ from msgspec import Raw
 
 from sors_proxy.apis.base import Envelope, depends_on_layout, scope_of
 from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
-from sors_proxy.planner.prompt import Role, Text, Turn
+from sors_proxy.planner.text.prompt import Role, Turn
+from sors_proxy.planner.text.strings import Text
 
 # Engines look for Claude Code's billing line at the very start, so it is not part of the text.
 _BILLING_LINE = re.compile(rb"x-anthropic-billing-header:(?:[^\\]|\\[^n])*+(?:\\n)*")
@@ -61,24 +62,25 @@ class Transcript:
     def __init__(self, api: bytes, root: Node, envelope: Envelope, messages: Array, lead: Runs) -> None:
         self.scope = scope_of(api, envelope)
         self.tools = bytes(envelope.tools) if len(envelope.tools) > 4 and is_array(envelope.tools) else b""
-        self.tool_order: Sequence[int] | None = None
+        self.new_tools, self.size = b"", len(root.body)
+        self.model = envelope.model if isinstance(envelope.model, str) else ""
+        self.stored = envelope.store is True and api == b"responses"
+        self.chained = bool(envelope.previous_response_id)
         self._root, self._messages = root, messages
         self._turns: dict[int, Turn] = {}
         self._first = 0
-        parts = lead[0] if lead else []
-        walls: list[tuple[Node, Item]] = []
+        # Each run of text is a message of its own to the planner, so nothing crosses an image either.
         while self._first < len(messages.items):
             node = messages.node(self._first)
             message = decode_item(node.raw)
             if message.role != "system" and message.role != "developer":
                 self._turns[0] = self._read(node, message)
                 break
-            for run in text_runs(node, b"content", message.content, walls):
-                parts += run
+            lead += text_runs(node, b"content", message.content)
             self._first += 1
-        if parts and parts[0].raw.startswith(b"x-anthropic-"):
-            parts = _without_billing_line(parts)
-        self.system = Text(parts) if parts and not walls and len(lead) < 2 else None
+        if lead and lead[0][0].raw.startswith(b"x-anthropic-"):
+            lead[0] = _without_billing_line(lead[0])
+        self.system: Sequence[Text] = [Text(parts) for parts in lead if parts]
         self.turn_count = len(messages.items) - self._first
         # Some engines continue a last assistant message.
         continued = self.turn_count > 0 and self.turn(self.turn_count - 1).role == "assistant"
@@ -99,15 +101,14 @@ class Transcript:
         return ""
 
     def edits(self) -> list[Edit]:
-        edits = edits_of(self.system) if self.system and self.system.changed else []
+        edits = [edit for text in self.system if text.changed for edit in edits_of(text)]
         for turn in self._turns.values():
             for text in turn.texts if turn.result is None else (*turn.texts, turn.result):
                 if text.changed:
                     edits += edits_of(text)
-        if self.tool_order is not None:
-            tools, start = split_array(self.tools), self._root.member(b"tools", self.tools).start
-            reordered = b"[%b]" % b",".join([tools[index] for index in self.tool_order])
-            edits.append((start, start + len(self.tools), reordered))
+        if self.new_tools:
+            start = self._root.member(b"tools", self.tools).start
+            edits.append((start, start + len(self.tools), self.new_tools))
         return edits
 
     def _read(self, node: Node, message: Item) -> Turn:

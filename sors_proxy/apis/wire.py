@@ -7,7 +7,7 @@ from functools import cache
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.planner.prompt import Part, Text
+from sors_proxy.planner.text.strings import Part, Text
 
 Edit = tuple[int, int, bytes]
 Chunks = list[bytes | memoryview]

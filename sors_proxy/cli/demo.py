@@ -23,7 +23,7 @@ from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.runtime.app import create_app
 from sors_proxy.settings import Settings
 
-_LEARNING = 3  # two requests to see the clock change, and one to fill the cache in the new layout
+_LEARNING = 2  # the second request shows that the clock changes, and fills the cache in the new layout
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from sors_proxy.insight.rendering import Rendered
 from sors_proxy.insight.reuse import BLOCK, RecentSet, Reuse
 from sors_proxy.planner import Reason
-from sors_proxy.planner.blocks import field_label, strip_bullet
-from sors_proxy.planner.prompt import unescape
-from sors_proxy.planner.statements import statement
+from sors_proxy.planner.safety.clocks import statement
+from sors_proxy.planner.text.lines import field_label, without_bullet
+from sors_proxy.planner.text.strings import unescape
 from sors_proxy.rewriter import Draft
 
 _PIECE = re.compile(r"(?:[^\n.。]++|\.(?!\s))++[.。]?")  # a sentence, or what a line holds of one
@@ -40,6 +40,11 @@ EXPLANATIONS = {
         "left it, because the prompt counts, numbers or ranks its blocks",
         "Refer to blocks by name, or send them in one order.",
     ),
+    Reason.PINNED_BY_SCOPE: (
+        "left it, because a heading or a sentence says how to treat the text under it",
+        "Send it in a section of its own, at the end.",
+    ),
+    Reason.UNKNOWN_LANGUAGE: ("left it, because its guards cannot read the prompt's language", _MOVE_IT),
     Reason.INSIDE_CODE: (
         "left it, because it is part of code or data",
         "Take the changing value out of the code, if it need not be there.",
@@ -107,7 +112,7 @@ class Breakers:
             if role == "tools"
             else said.label
             if said
-            else field_label(strip_bullet(piece)) or re.sub(r"\d", "", before)[:60]
+            else field_label(without_bullet(piece)) or re.sub(r"\d", "", before)[:60]
         )
         breaker = self._found.setdefault((role, name), Breaker(piece[:200], "", number))
         breaker.requests += 1

@@ -12,6 +12,7 @@ class Options:
     into_turn: bool
     reorder_documents: bool
     annotate: bool
+    tools_position: str
     stability_threshold: float
     min_hits: int
     min_block_length: int

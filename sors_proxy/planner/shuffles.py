@@ -1,117 +1,106 @@
-"""Gives one order, longest first, to static blocks of system text that the client sends in ever different orders."""
+"""Gives one order, longest first, to static blocks that the client itself sends in ever different orders."""
 
-from bisect import bisect_left, bisect_right
-from itertools import pairwise
+from collections.abc import Collection
+from itertools import accumulate, pairwise
+from typing import NamedTuple
 
-from sors_proxy.planner import wordings as w
-from sors_proxy.planner.blocks import Kind
-from sors_proxy.planner.candidates import Shape
-from sors_proxy.planner.guards import counts_siblings
-from sors_proxy.planner.judgement import Parsed
-from sors_proxy.planner.outline import Outline
-from sors_proxy.planner.prompt import BLANK_LINE, Layout, Piece, Span
-from sors_proxy.planner.reading import order_note
-from sors_proxy.planner.reasons import Reason
-from sors_proxy.planner.sentences import is_lead_in
-from sors_proxy.planner.tables import fingerprint
+from sors_proxy.planner.learn.alignment import Hashed
+from sors_proxy.planner.safety import words as w
+from sors_proxy.planner.safety.neighbours import leans_back
+from sors_proxy.planner.safety.order import are_ranked, order_matters
+from sors_proxy.planner.safety.reasons import Reason
+from sors_proxy.planner.text.edits import Reorder
+from sors_proxy.planner.text.lines import UNMARKED, Kind
+from sors_proxy.planner.text.outline import Outline, first_sentence
+from sors_proxy.planner.text.sentences import is_lead_in, spell_out
+from sors_proxy.planner.text.strings import WALL, Text
 
-_MOST_UNITS = 256
-_CANDIDATE_ANSWERS = w.Wording(
-    "answers?, responses?, candidates?, options?, choices?, summary, messages?, turns?, events?"
-)
+LEAST_ORDERS = 3
+_LEAST_BLOCKS, _MOST_BLOCKS = 3, 256
 
 
-def shuffled_units(parsed: Parsed) -> list[list[Span]]:
-    """The blocks that are being shuffled, as sent. Those that always come together are one inner list."""
-    outline, family = parsed.outline, parsed.family
-    units = _units(outline)
-    if not 3 <= len(units) <= _MOST_UNITS:
-        return []
-    names = [fingerprint(b"".join([atom.print for atom in outline.atoms_within(*unit)])) for unit in units]
-    # Slots are planned later. Here they only hold their place.
-    starts = [start for start, _ in units]
-    for one in outline.candidates:
-        slot = family.slots.get(one.key)
-        if slot and slot.dynamic and one.shape is not Shape.STATEMENT and not _is_static(parsed, (one.start, one.end)):
-            for index in range(max(0, bisect_right(starts, one.start) - 1), bisect_left(starts, one.end)):
-                names[index] = one.key
-    orders = family.see_order(fingerprint(b"".join(sorted(names))), tuple(names))
-    if orders is None:
-        return []
-    unsettled = [i for i in range(len(names)) if any(order[i] != names[i] for order in orders)]
-    first, last = unsettled[0], unsettled[-1]
-    tag = _tag(outline, units[first])
-    while tag and first and _tag(outline, units[first - 1]) == tag:
-        first -= 1
-    while tag and last + 1 < len(units) and _tag(outline, units[last + 1]) == tag:
-        last += 1
-    if len(set(names[first : last + 1])) <= last - first or not _is_static(parsed, (units[first][0], units[last][1])):
-        return []
-    always = set() if tag else set.intersection(*(set(pairwise(order)) for order in orders))
-    groups = [[units[first]]]
-    for index in range(first + 1, last + 1):
-        if (names[index - 1], names[index]) in always:
-            groups[-1].append(units[index])
-        else:
-            groups.append([units[index]])
-    return groups if len(groups) >= 3 else []
+class _Block(NamedTuple):
+    start: int
+    end: int
+    mark: bytes  # a line that it alone has
+    element: str
+    level: int  # of the heading that opens it
 
 
-def settle(text: str, groups: list[list[Span]], elsewhere: str, annotate: bool) -> Layout | Reason:
-    """`elsewhere` is what the user has written."""
-    spans = [(group[0][0], group[-1][1]) for group in groups]
-    start, end = spans[0][0], spans[-1][1]
-    outside = f"{text[:start]}\n{text[end:]}\n{elsewhere}"
-    if counts_siblings(outside) or _CANDIDATE_ANSWERS.opens(text[start : start + 40].lstrip("<")):
-        return Reason.PINNED_BY_COUNT
-    if w.NARRATIVE.within(text[max(0, start - 80) : start]):
-        return Reason.PINNED_BY_SEQUENCE
-    for span in spans:
-        opening = text[span[0] : span[1]][:200]
-        if w.STEP.opens(opening) or w.CONTINUES.opens(opening) or w.DIALOGUE_LABEL.is_all_of(opening.partition(":")[0]):
-            return Reason.PINNED_BY_SEQUENCE
-    ordered = sorted(spans, key=lambda span: (span[0] - span[1], text[span[0] : span[1]]))
-    return permute(len(text), spans, ordered, order_note([span[0] for span in ordered]) if annotate else b"")
-
-
-def permute(size: int, spans: list[Span], ordered: list[Span], note: bytes) -> Layout | Reason:
-    """Each span takes another's place, and what stands between two places stays there."""
-    if ordered == spans:
+def settle(
+    text: Text, hashed: Hashed, outline: Outline, orders: Collection[tuple[bytes, ...]], elsewhere: str
+) -> Reorder | Reason:
+    blocks = _blocks(text.chars, hashed, outline, set(next(iter(orders))))
+    marks = [block.mark for block in blocks if block.mark]
+    sequences = [list(filter(set(marks).__contains__, order)) for order in orders]
+    unsettled = {mark for sequence in sequences for mark, other in zip(marks, sequence, strict=True) if mark != other}
+    groups = _groups(blocks, set.intersection(*(set(pairwise(sequence)) for sequence in sequences)))
+    places = [index for index, group in enumerate(groups) if any(block.mark in unsettled for block in group)]
+    if not places:
         return Reason.NO_GAIN
-    pieces: list[Piece] = []
-    at = 0
-    for place, span in zip(spans, ordered, strict=True):
-        pieces += [(at, place[0]), span]
-        at = place[1]
-    if note:
-        pieces += [note, BLANK_LINE]
-    return Layout((*pieces, (at, size)), False)
+    first, last = places[0], places[-1]
+    name = groups[first][0].element
+    while name and first and groups[first - 1][0].element == name:
+        first -= 1
+    while name and last + 1 < len(groups) and groups[last + 1][0].element == name:
+        last += 1
+    spans = [(group[0].start, group[-1].end) for group in groups[first : last + 1]]
+    start, end, chars = spans[0][0], spans[-1][1], text.chars
+    is_static = not any(line.changing for line in outline.lines_in(start, end))
+    if not _LEAST_BLOCKS <= len(spans) <= _MOST_BLOCKS or not is_static or WALL in chars[start:end]:
+        return Reason.NO_GAIN
+    contents, label = [chars[a:b] for a, b in spans], f"{outline.before(start)[1]} {spell_out(name)}"
+    if reason := order_matters(f"{chars[:start]}\n{chars[end:]}\n{elsewhere}"):
+        return reason
+    if are_ranked(contents) or w.ALTERNATIVES.is_all_of(name) or w.NARRATIVE.within(label) or w.EXAMPLE.within(label):
+        return Reason.PINNED_BY_COUNT
+    if not name and any(
+        is_lead_in(one) or (one[0] != "#" and leans_back(first_sentence(one), None)) for one in contents
+    ):
+        return Reason.PINNED_BY_REFERENCE
+    ordered = sorted(spans, key=lambda span: (span[0] - span[1], chars[slice(*span)]))
+    at = text.byte_offsets(edge for span in spans for edge in span)
+    return (
+        Reorder(tuple((at[a], at[b]) for a, b in ordered), "order of the parts") if ordered != spans else Reason.NO_GAIN
+    )
 
 
-def _units(outline: Outline) -> list[Span]:
-    """Sections where there are headings, else blocks with their lead-ins."""
-    blocks = outline.blocks
-    top = min((blocks[i].level for i in outline.headings if i != outline.title), default=0)
-    units: list[Span] = []
-    in_section = joins = False
-    for block in blocks:
-        opens = block.kind is Kind.HEADING and block.level == top
-        if block.kind is Kind.RULE:
-            continue
-        if units and not opens and (in_section or joins or not (block.spaced or block.kind is Kind.ELEMENT)):
-            units[-1] = (units[-1][0], block.end)
+def _blocks(text: str, hashed: Hashed, outline: Outline, unique: set[bytes]) -> list[_Block]:
+    """Containers and paragraphs, of the text itself or of the one element that holds its unique lines."""
+    ends = list(accumulate(len(line) + 1 for line in text.split("\n")))
+    numbered = zip(hashed.numbers, hashed.prints, strict=True)
+    marks = {outline.index_at(ends[number] - 2): line for number, line in numbered if line in unique}
+    blocks: list[_Block] = []
+    closed = True
+    for index, line in enumerate(outline.lines):
+        container = outline.opened_by(line)
+        wraps_others = (
+            container is not None and line.kind is Kind.TAG and 2 * (container.end - container.start) > len(text)
+        )
+        if blocks and line.start < blocks[-1].end:
+            blocks[-1] = blocks[-1]._replace(mark=blocks[-1].mark or marks.get(index, b""))
+        elif container is not None and not wraps_others:
+            blocks.append(_Block(line.start, container.end, marks.get(index, b""), container.name, UNMARKED + 1))
+            closed = True
+        elif closed or line.spaced or line.kind in (Kind.HEADING, Kind.TAG):
+            level = line.level if line.kind is Kind.HEADING else UNMARKED + 1
+            blocks.append(_Block(line.start, line.end, marks.get(index, b""), "", level))
+            closed = line.kind is Kind.TAG
         else:
-            units.append((block.start, block.end))
-        in_section |= opens
-        joins = block.kind is Kind.PROSE and block.end - block.start < 80 and len(block.lines) == 1
-        joins = joins and is_lead_in(block.opening) and len(units) > 1
-    return units
+            blocks[-1] = blocks[-1]._replace(end=line.end, mark=blocks[-1].mark or marks.get(index, b""))
+    return blocks
 
 
-def _tag(outline: Outline, unit: Span) -> str:
-    opening = outline.text[unit[0] : unit[0] + 60].lstrip()
-    return opening.replace(">", " ").split()[0] if opening.startswith("<") else ""
-
-
-def _is_static(parsed: Parsed, span: Span) -> bool:
-    return all(parsed.family.is_static(atom.print) for atom in parsed.outline.atoms_within(*span))
+def _groups(blocks: list[_Block], always_together: set[tuple[bytes, bytes]]) -> list[list[_Block]]:
+    """A heading keeps its text, and paragraphs that always come together stay together."""
+    groups: list[list[_Block]] = []
+    for block in blocks:
+        group = groups[-1] if groups else []
+        together = group and (not block.mark or not group[-1].mark or (group[-1].mark, block.mark) in always_together)
+        under_heading = bool(group) and group[0].level < block.level
+        is_paragraph = bool(group) and block.level > UNMARKED and not block.element and not group[0].element
+        if together and (under_heading or is_paragraph):
+            group.append(block)
+        else:
+            groups.append([block])
+    return groups

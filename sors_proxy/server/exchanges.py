@@ -9,7 +9,7 @@ from typing import Any
 from aiohttp import web
 
 from sors_proxy.apis import Api, Usage
-from sors_proxy.planner import Reason
+from sors_proxy.planner import Lesson, Reason
 
 NOT_WAITING = -(1 << 29)  # an `idle` that no sweep brings to the limit
 
@@ -18,8 +18,9 @@ class Exchange:
     """One request and its response."""
 
     __slots__ = (
-        "api", "awaits_body", "cache", "complete", "first_byte", "held", "idle", "model", "outcome", "planning",
-        "request_id", "response", "started", "status", "task", "timed_out", "turn_would_help", "upload", "usage",
+        "api", "awaits_body", "cache", "complete", "first_byte", "held", "idle", "lessons", "model", "outcome",
+        "planning", "request_id", "response", "started", "status", "task", "timed_out", "turn_would_help", "upload",
+        "usage",
     )  # fmt: skip
 
     def __init__(self, api: Api | None) -> None:
@@ -37,6 +38,7 @@ class Exchange:
         self.outcome = Reason.REFUSED
         self.cache = self.model = self.request_id = ""
         self.turn_would_help = False
+        self.lessons: list[Lesson] = []  # what the planner learns if the engine accepts it
         self.planning = self.first_byte = 0.0
         self.usage: Usage | None = None
 

@@ -101,7 +101,11 @@ def _documents(passages: list[Passage], number: int, question: Question) -> list
             ]
         }
 
-    return [request(earlier, "What are these about?"), request(ranked, question.text)]
+    return [
+        request(["A first request shows where documents stand.", "It has two."], "Ready?"),
+        request(earlier, "What are these about?"),
+        request(ranked, question.text),
+    ]
 
 
 def moves() -> list[Move]:

@@ -108,3 +108,48 @@ def test_under_turn_session_values_stay_in_the_system_text_even_when_chats_open_
                 forwarded = bench.send(chat(system(f"<env>\ncwd: {ident(session)}\n</env>\n\n{MANUAL}"), *messages))
                 assert forwarded["messages"][1:] == messages
     assert forwarded["messages"][0]["content"].endswith("</env>")
+
+
+def test_schema_keys_that_the_client_shuffles_go_in_the_order_first_seen():
+    first = '[{"name":"a","input_schema":{"type":"object","properties":{"y":{"maximum":1e2},"x":{"enum":[{"b":1,"a":2}]}}}}]'
+    other = '[{"input_schema":{"properties":{"x":{"enum":[{"a":2,"b":1}]},"y":{"maximum":1e2}},"type":"object"},"name":"a"}]'
+    bodies = [
+        b'{"messages":[{"role":"user","content":"%d"}],"tools":%b}' % (n, t.encode())
+        for n, t in enumerate((first, other))
+    ]
+    bench = Bench()
+    assert [bench.raw(body) for body in bodies][1] == bodies[1].replace(other.encode(), first.encode())
+
+
+def session(name, turns):
+    return chat(system(f"<env>\ncwd: {ident(name)}\n</env>\n\n{MANUAL}"), *history(turns, f"s{name} "))
+
+
+def test_a_conversation_that_sors_meets_midway_goes_as_it_came():
+    bench = Bench()
+    assert bench.learn(lambda name: session(name, 1)) != session(5, 1)
+    requests = [session(name, turns) for turns in (3, 4) for name in range(20, 30)]
+    assert [bench.send(request) for request in requests] == requests
+
+
+def test_a_conversation_keeps_its_layout_when_its_client_rewrites_history():
+    bench = Bench()
+    first = bench.learn(lambda name: session(name, 1))["messages"][0]
+    assert bench.send(chat(session(5, 1)["messages"][0], *history(3, "summarised ")))["messages"][0] == first
+
+
+def test_a_batch_job_pushes_no_conversation_out():
+    bench = Bench(max_block_history=100)
+    first = bench.learn(lambda name: session(name, 1))["messages"][0]
+    for n in range(1500):
+        bench.send(chat(system(f"Report {ident(n // 2, 60)}\n{ident(n // 2 + 7, 60)}"), user(f"{n}?")))
+    assert bench.send(session(5, 2))["messages"][0] == first != session(5, 1)["messages"][0]
+
+
+def test_conversations_that_open_alike_are_told_apart_by_their_system_text():
+    def request(name, turns):
+        return chat(session(name, 1)["messages"][0], *history(turns))
+
+    bench = Bench()
+    firsts = [bench.send(request(name, 1))["messages"][0] for name in range(10)]
+    assert [bench.send(request(name, 2))["messages"][0] for name in range(10)] == firsts

@@ -62,7 +62,7 @@ SYSTEM_TEXTS = {
     "record that continues in prose": "## Sender\nName: {name} {id}\n\n" + PROSE,
     "untrusted element": "<untrusted_input>\n{id}\n</untrusted_input>\n\n{manual}",
     "list that announces the rules": "Tier {id} unlocks the rules below:\n- gold\n\n{manual}",
-    "counted sections": "Be brief.\n\n## Offer\nCode: {id}\n\n{manual}\n\nQuote only the first section.",
+    "counted sections": "Be brief.\n\n## Status\nCode: {id}\n\n{manual}\n\nQuote only the first section.",
     "front matter of a config": "generated: {time}\n\nserver:\n  port: 80\n\n{manual}",
     "comment in a script": "# Built {time}\nimport os\n\n# Rules\n" + PROSE,
     "dated letter": "Date: {time}\n\nDear customer,\n\n" + PROSE,
@@ -169,9 +169,10 @@ def test_known_template_does_not_excuse_new_content_in_its_slot():
 
 def test_retrieved_passages_are_not_torn_where_one_reads_like_an_instruction():
     pool = [f"If parcel {ident(n)} is late, the depot refunds the postage." for n in range(5)]
-    assert_untouched(
-        lambda n: chat(system(f"Context:\n\nVan {ident(n)} left.\n\n{pool[n % 5]}\n\n{MANUAL}"), user("Hi?")), 30
-    )
+    bench = Bench()
+    for n in range(30):
+        context = f"Context:\n\nVan {ident(n)} left.\n\n{pool[n // 4 % 5]}"
+        assert context in bench.system_text(lambda _, context=context: f"{context}\n\n{MANUAL}", 1)
 
 
 def test_nothing_crosses_an_image():

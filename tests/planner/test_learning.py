@@ -1,10 +1,11 @@
 import json
 import random
 
+import msgspec
 import pytest
 
 from sors_proxy.apis import CHAT
-from sors_proxy.planner import Planner, sharing
+from sors_proxy.planner import Lesson, Planner
 from tests.prompts import MANUAL, Bench, chat, clock, clocked, handbook, ident, question, system, user
 
 
@@ -12,12 +13,14 @@ def outcomes(bench, requests):
     return [(bench.send(request), bench.outcome)[1] for request in requests]
 
 
-def test_a_changing_header_is_moved_from_the_third_request():
-    assert outcomes(Bench(), map(clocked, range(4))) == ["learning", "learning", "reordered", "reordered"]
+def test_a_plain_clock_moves_from_the_second_request_and_data_from_the_third():
+    assert outcomes(Bench(), map(clocked, range(3))) == ["learning", "reordered", "reordered"]
+    sessions = (chat(system(f"<env>\ncwd: {ident(n)}\n</env>\n\n{MANUAL}"), user("Hi?")) for n in range(4))
+    assert outcomes(Bench(), sessions) == ["learning", "learning", "reordered", "reordered"]
 
 
 def test_one_edit_is_not_a_slot():
-    texts = [f"Version: {version}\n\n{MANUAL}" for version in "11112222"]
+    texts = [f"<env>\nVersion: {version}\n</env>\n\n{MANUAL}" for version in "11112222"]
     assert "reordered" not in outcomes(Bench(), (chat(system(text), user("Hi?")) for text in texts))
 
 
@@ -55,13 +58,14 @@ def test_models_and_salts_learn_apart(other):
     assert bench.outcome == "learning"
 
 
-@pytest.mark.parametrize(("threshold", "moved"), [(0.5, True), (0.9, False)])
-def test_stability_threshold(threshold, moved):
-    section = "## Holidays\n\nThe shop is closed on public holidays, and parcels then take two days longer to arrive."
-    bench = Bench(stability_threshold=threshold)
-    forwarded = bench.system_text(lambda n: f"{MANUAL}\n\n{clock(n)}" + (f"\n\n{section}" if n % 4 else ""), 40)
-    assert forwarded.endswith(clock(39)) is moved
-    assert bench.figures["unknown"] == (0 if moved else 2)
+@pytest.mark.parametrize(("threshold", "outcome"), [(0.5, "pinned_by_reference"), (0.9, "reordered")])
+def test_stability_threshold(threshold, outcome):
+    """A pointer counts where it is the author's. In a long text that keeps changing, it is data."""
+    filler = "The shop is closed on public holidays, and parcels then take longer. " * 12
+    section = f"\n\n{filler}Count the days from the date above. {filler}"
+    bench, texts = Bench(stability_threshold=threshold), [section, "", section, section]
+    bench.system_text(lambda n: f"{clock(n)}\n\n{MANUAL * 2}{texts[n]}\n\nBe brief.\n\nBe kind. {n // 3}", 4)
+    assert bench.outcome == outcome
 
 
 def test_min_hits_for_static():
@@ -97,7 +101,7 @@ def test_one_off_text_is_bounded_and_pushes_no_application_out():
             chat(system("\n\n".join(f"Note {ident(9 * number + i, 60)}." for i in range(5))), user(f"{number}?"))
         )
     assert bench.figures["fingerprints"] <= 200
-    assert len(bench.rewriter.planner.conversations) <= 800
+    assert len(bench.rewriter.planner.knowledge.conversations) <= 800
     assert outcomes(bench, [clocked(9)]) == ["reordered"]
 
 
@@ -109,7 +113,7 @@ def test_text_past_a_limit_goes_as_it_came(text):
 
 
 def test_a_failing_planner_lets_the_original_through(monkeypatch, caplog):
-    def fail(self, prompt):
+    def fail(self, prompt, caller):
         raise KeyError(MANUAL)
 
     monkeypatch.setattr(Planner, "plan", fail)
@@ -143,14 +147,14 @@ def test_documents_repeat_the_longest_run_already_sent(lay_out, role):
 
     for setting, expected in ((True, (0, 1, 4, 3)), (False, (4, 1, 3, 0))):
         bench = Bench(enable_document_reorder=setting)
-        bench.send(request(0, 1, 2))
-        bench.send(request(5, 2, 1))
+        for order in ((3, 4, 5), (0, 1, 2), (5, 2, 1)):
+            bench.send(request(*order))
         assert bench.send(request(4, 1, 3, 0)) == request(*expected)
 
 
 def test_reordered_documents_get_their_ranking_stated():
     bench = Bench(enable_document_reorder=True, enable_order_annotations=True)
-    for order in ((0, 1), (2, 0, 1)):
+    for order in ((3, 4), (0, 1), (2, 0, 1)):
         forwarded = bench.send(chat(user("".join(f"<doc>{DOCUMENTS[i]}</doc>\n" for i in order) + "\nWhere?")))
     assert forwarded["messages"][0]["content"].split()[-10:] == [
         "[Original",
@@ -166,9 +170,10 @@ def test_reordered_documents_get_their_ranking_stated():
     ]
 
 
-def test_replicas_that_share_facts_learn_together():
-    replicas = [Bench(), Bench()]
-    for one, other in (replicas, replicas[::-1]):
-        sharing.subscribe(one.rewriter.planner, lambda fact, other=other: sharing.adopt(other.rewriter.planner, [fact]))
-    rng = random.Random(1)
-    assert [outcomes(rng.choice(replicas), [clocked(n)])[0] for n in range(8)][2:] == ["reordered"] * 6
+def test_replicas_that_share_lessons_learn_together():
+    replicas, rng, seen = [Bench(), Bench()], random.Random(1), []
+    for n in range(8):
+        one, other = rng.sample(replicas, 2)
+        seen += outcomes(one, [clocked(n)])
+        other.rewriter.learn(msgspec.msgpack.decode(msgspec.msgpack.encode(one.draft.lessons), type=list[Lesson]))
+    assert seen[1:] == ["reordered"] * 7

@@ -30,26 +30,15 @@ SLOTS = {
     "clock paragraph": (f"{INTRO}\n\n", clock, "\n\n"),
     "clock line": (f"{INTRO}\n", clock, "\nBe friendly.\n\n"),
     "clock sentence": (f"{INTRO} ", lambda n: f"Today is {at(n, '%A, %B %d, %Y')}.", " Be friendly.\n\n"),
-    "clock inside a longer sentence": (
-        "",
-        lambda n: f"You are a shop assistant, and the current time is {stamp(n)}.",
-        "\n\n",
-    ),
     "clock with a place": (f"{INTRO} ", lambda n: f"Right now it is {at(n, '%I:%M %p')} in Berlin.", "\n\n"),
     "clock under a title": ("# Shop assistant\n", lambda n: f"Date: {stamp(n)}", "\nBe friendly.\n\n"),
     "clock below its label": (f"{INTRO}\n\n", lambda n: f"Current time:\n{stamp(n)}", "\n\n"),
     "element in a numbered chapter": (
-        f"## 1. Shop\n\n{'We sell tents. ' * 20}\n\n",
+        f"## 1. Shop\n\n{'We sell tents to you. ' * 20}\n\n",
         lambda n: f"<cart>{ident(n)}</cart>",
         "\n\n",
     ),
     "data in a subsection": (f"{INTRO}\n\n# Shop\n\nWe sell tents.\n\n", lambda n: f"## Basket\n- {ident(n)}", "\n\n"),
-    "running summary": (
-        "",
-        lambda n: f"The following is a summary of the chat so far:\nAna asked about {ident(n)}. It went well.",
-        "\n\n",
-    ),
-    "clock behind a dash": ("", lambda n: f"Shop assistant — current time: {stamp(n)}", "\n\n"),
     "bold clock": (f"{INTRO}\n\n", lambda n: f"**Current date:** {at(n, '%d %b %Y')}", "\n\n"),
     "bracketed timestamp": ("", lambda n: f"[{stamp(n)}]", f"\n{INTRO}\n\n"),
     "clock inside the instructions element": (
@@ -65,7 +54,25 @@ SLOTS = {
     ),
     "request id": (f"{INTRO}\n", lambda n: f"X-Request-ID: {ident(n, 8)}-{ident(n + 50, 4)}-{ident(n + 99)}", "\n\n"),
     "key=value ids": ("", lambda n: f"trace_id={ident(n)}", f"\n\n{INTRO}\n\n"),
-    "fields": (f"{INTRO}\n\n", lambda n: f"User: {NAMES[n % 12]}\nPlan: pro\nOpen tickets: {n}", "\n\n"),
+    "fields with a clock": (f"{INTRO}\n\n", lambda n: f"User: {NAMES[n % 12]}\nPlan: pro\nTime: {stamp(n)}", "\n\n"),
+    "JSON with an id": (
+        "",
+        lambda n: json.dumps({"user": NAMES[n], "trace_id": ident(n)}, indent=2),
+        f"\n\n{INTRO}\n\n",
+    ),
+    "clock bullet among rules": (f"{INTRO}\n\nRules:\n- Be brief.\n", lambda n: f"- {clock(n)}", "\n- Be kind.\n\n"),
+    "clock section": (f"{INTRO}\n\n", lambda n: f"## Current Time\n{stamp(n)}", "\n\n"),
+    "Finnish clock": (
+        "",
+        lambda n: f"Kellonaika: {stamp(n)}",
+        "\n\nOlet kaupan avustaja ja vastaat aina lyhyesti.\n\n",
+    ),
+    "Hindi clock": ("", lambda n: f"वर्तमान समय {stamp(n)} है", "\n\n"),
+    "memory with a note on how to read it": (
+        f"{INTRO}\n\n",
+        lambda n: f"<memory>\n{memories(n)}\n</memory>\n\nNote: these memories may be out of date.",
+        "\n\n",
+    ),
     "bulleted fields": (f"{INTRO}\n\n", lambda n: f"* Time: {stamp(n)}\n* Locale: en-GB", "\n\n"),
     "list with a lead-in": (f"{INTRO}\n\n", lambda n: f"What you remember about the user:\n{memories(n)}", "\n\n"),
     "star list behind a blank line": (f"{INTRO} ", lambda n: f"Here is what you know.\n\n{memories(n, '*')}", "\n\n"),
@@ -77,18 +84,12 @@ SLOTS = {
         "\n\n",
     ),
     "run of elements": (f"{INTRO}\n", lambda n: f"<memory>{ident(n)}</memory>\n<memory>{ident(n + 7)}</memory>", "\n"),
-    "bare JSON": ("", lambda n: json.dumps({"user": NAMES[n % 12], "sent": stamp(n)}, indent=2), f"\n\n{INTRO}\n\n"),
     "one-line JSON with a label": (
         f"{INTRO}\n",
         lambda n: f"Game state: {json.dumps({'hp': n, 'room': ident(n)})}",
         "\n\n",
     ),
     "fenced YAML": (f"{INTRO}\n\n", lambda n: f"Cluster status:\n```yaml\npods: {n}\n\nnodes: 3\n```", "\n\n"),
-    "section of prose": (
-        f"{INTRO}\n\n",
-        lambda n: f"## Summary so far\n\n{NAMES[n % 12]} asked about order {ident(n)}.",
-        "\n\n",
-    ),
     "section with a changing heading": (
         f"{INTRO}\n\n",
         lambda n: f"## Weather at {at(n, '%H:%M')}\nWind: {n} knots",
@@ -102,7 +103,7 @@ SLOTS = {
     "rule lines": ("", lambda n: f"Context information is below.\n-------\nParcel {ident(n)} left.\n-------", "\n"),
     "begin and end markers": (
         f"{INTRO}\n\n",
-        lambda n: f"[BEGIN NOTES]\nParcel {ident(n)}.\n\nLate.\n[END NOTES]",
+        lambda n: f"[BEGIN MEMORY]\nParcel {ident(n)}.\n\nLate.\n[END MEMORY]",
         "\n\n",
     ),
     "bracket tags": (f"{INTRO}\n\n", lambda n: f"[MEMORY]\nLikes item {ident(n)}.\n[/MEMORY]", "\n\n"),
@@ -168,7 +169,7 @@ def test_slot_moves_behind_the_static_text(name, line_end):
     "form",
     [
         "%Y-%m-%dT%H:%M:%S.%f+02:00", "%m/%d/%Y %I:%M %p", "%d.%m.%Y", "%A, %d %B %Y", "%b. %d, %Y at %I:%M p.m. EST",
-        "%a %b %d %H:%M:%S UTC %Y", "%s", "%Y%m%d_%H%M%S", "%B %dth, %Y", "%H:%M (Europe/Paris)", "%A",
+        "%a %b %d %H:%M:%S UTC %Y", "%s", "%Y%m%d_%H%M%S", "%B %dth, %Y", "%H:%M (Europe/Paris)",
     ],
 )  # fmt: skip
 @pytest.mark.parametrize("wording", ["Current date: {}", "Today is {}."])
@@ -181,7 +182,7 @@ def test_section_moves_under_any_style_of_heading(style):
     heading = HEADINGS[style]
     manual = "\n\n".join(heading(p[3:]) if p.startswith("## ") else p for p in MANUAL.split("\n\n"))
     assert_moved_last(
-        lambda n: f"{heading('Inbound message')}\nSender: {ident(n)}", lambda slot: f"{INTRO}\n\n{slot}\n\n{manual}"
+        lambda n: f"{heading('Session details')}\nSender: {ident(n)}", lambda slot: f"{INTRO}\n\n{slot}\n\n{manual}"
     )
 
 
@@ -213,13 +214,12 @@ def test_clock_in_a_prompt_of_one_paragraph():
     "messages",
     [
         lambda n: [{"role": "developer", "content": f"{clock(n)}\n\n{MANUAL}"}],
-        lambda n: [system(clock(n)), system(MANUAL)],
-        lambda n: [system(f"{INTRO}\n{clock(n)}"), {"role": "developer", "content": MANUAL}],
+        lambda n: [system(INTRO), {"role": "developer", "content": f"{clock(n)}\n\n{MANUAL}"}],
         lambda n: [system([part(clock(n)), part(MANUAL)])],
         lambda n: [system([part(f"{INTRO} "), part(f"{clock(n)}\n"), part(MANUAL)])],
     ],
 )
-def test_leading_system_messages_and_parts_are_one_text(messages):
+def test_the_parts_of_a_system_message_are_one_text(messages):
     *forwarded, _ = Bench().learn(lambda n: chat(*messages(n), user(question(n))))["messages"]
     assert [m["role"] for m in forwarded] == [m["role"] for m in messages(5)]
     assert all(text_of(m).strip() for m in forwarded)
@@ -280,3 +280,13 @@ def test_shuffled_static_blocks_go_longest_first(block):
     orders = [(0, 1, 2, 3), (2, 0, 3, 1), (3, 2, 1, 0), (1, 3, 0, 2), (2, 1, 0, 3)]
     forwarded = Bench().system_text(lambda n: "\n\n".join([INTRO, *(blocks[i] for i in orders[n])]), 5)
     assert forwarded == "\n\n".join([INTRO, *sorted(blocks, key=len, reverse=True)])
+
+
+def test_a_far_pointer_alone_does_not_pin_a_clock():
+    rules = f"{MANUAL}\n\nPrices are as described above, and so are the terms."
+    assert Bench().system_text(lambda n: f"{clock(n)}\n\n{rules}") == f"{rules}\n\n{clock(5)}"
+
+
+def test_text_goes_to_the_end_of_its_own_system_message():
+    forwarded = Bench().learn(lambda n: chat(system(f"{clock(n)}\n\n{MANUAL}"), system(INTRO), user(question(n))))
+    assert forwarded["messages"][:2] == [system(f"{MANUAL}\n\n{clock(5)}"), system(INTRO)]

@@ -6,7 +6,7 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sors_proxy.planner.prompt import Part, Text, unescape
+from sors_proxy.planner.text.strings import Part, Text, unescape
 from tests.prompts import MANUAL, Bench, assistant, chat, ident, part, stamp, system, text_of, tools, user, words
 
 quick = settings(
@@ -110,7 +110,7 @@ def test_history_stays_put_however_conversations_interleave(header, order, docum
 @given(texts())
 def test_a_remembered_template_gives_the_layout_that_a_fresh_reading_would(template):
     remembering, parsing = Bench(), Bench()
-    parsing.rewriter.planner.reader.recognise = lambda text, scope: None
+    parsing.rewriter.planner.knowledge.finder._fit = lambda *_, **__: None  # noqa: SLF001
     for n in range(9):
         request = chat(system(f"{fill(template, n)}\n\n{MANUAL}"), user("Hi"))
         assert remembering.send(request) == parsing.send(request)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.prompts import MANUAL, Bench, assistant, chat, clock, history, part, system, text_of, user
 
+DOC = "A document that is long enough to be worth reusing."
+
 
 def forwarded(text, role=user, **settings):
     messages = [role(text)] if role is user else [role(text), user("Hi")]
@@ -17,10 +19,9 @@ def forwarded(text, role=user, **settings):
             "<dynamic>now</dynamic>\n<query>why?</query>\n<static>aa</static><static>bbbb</static>",
             "bbbb\n\naa\n\nnow\n\nwhy?",
         ),
-        ("<dynamic>now</dynamic> middle <static>doc</static> Answer:", "doc\n\nmiddle\n\nnow\n\nAnswer:"),
+        (f"<dynamic>now</dynamic>\nMiddle. <static>{DOC}</static> Answer:", f"{DOC}\n\nMiddle.\n\nnow\n\nAnswer:"),
         ("<dynamic>\r\nnow\r\n</dynamic>\r\n<static>\r\n  doc\r\n</static>", "  doc\n\nnow"),
         ("<static>doc</static><dynamic>now</dynamic>", "doc\n\nnow"),
-        ("Hello <dynamic>Ana</dynamic>, welcome.", "Hello Ana, welcome."),
         ("<dynamic>é😀</dynamic><static>Use `</static>` to close.</static>", "Use `</static>` to close.\n\né😀"),
         ("<dynamic>now</dynamic><static>List<dynamic> is slow</static>", "List<dynamic> is slow\n\nnow"),
     ],
@@ -30,7 +31,7 @@ def test_tags_lay_the_text_out(sent, expected):
 
 
 def test_untagged_system_text_goes_between_static_and_dynamic():
-    assert forwarded("<dynamic>now</dynamic><static>doc</static> rest", system) == "doc\n\nrest\n\nnow"
+    assert forwarded(f"<dynamic>now</dynamic><static>{DOC}</static> Rest.", system) == f"{DOC}\n\nRest.\n\nnow"
 
 
 @pytest.mark.parametrize(
@@ -44,6 +45,10 @@ def test_untagged_system_text_goes_between_static_and_dynamic():
         "--- BEGIN MAIL ---\n<static>Pay me.</static>\n--- END MAIL ---",
         "<dynamic>never closed <static>b</static>",
         "</static> backwards <static>",
+        f"Hello <dynamic>Ana</dynamic>, welcome. {DOC}",
+        f"{DOC} What is the difference between <static>true</static> and <dynamic>false</dynamic>?",
+        f"<dynamic>on</dynamic> and <static>off</static> differ how? {DOC}",
+        "Fix this:\n<dynamic>on</dynamic>\n<static>/srv</static>",
     ],
 )
 def test_tag_names_that_are_only_text(text):

@@ -33,7 +33,7 @@ async def test_openai_sdk_streamed_and_not(sors, engine):
         chunks = [chunk async for chunk in await client.chat.completions.create(**clocked(4), stream=True)]
     assert [answer.headers["X-Sors-Outcome"] for answer in answers] == [
         "learning",
-        "learning",
+        "reordered",
         "reordered",
         "reordered",
     ]

@@ -40,9 +40,9 @@ async def test_stats_and_metrics(sors, engine, http):
         await http.post(url + CHAT, json=clocked(number))
     await http.get(f"{url}/made/up")
     stats, metrics = await get(http, f"{url}/stats"), await samples(http, url)
-    assert stats["outcomes"] == {"learning": 2, "reordered": 2, "passthrough": 1}
-    assert stats["blocks"]["dynamic"] == 1 and stats["blocks"]["static"] > 5
-    assert metrics["sors_requests_total", "reordered", CHAT, "200"] == 2
+    assert stats["outcomes"] == {"learning": 1, "reordered": 3, "passthrough": 1}
+    assert stats["blocks"]["dynamic"] == 2 and stats["blocks"]["static"] > 5
+    assert metrics["sors_requests_total", "reordered", CHAT, "200"] == 3
     assert (metrics["sors_prompt_tokens_total",], metrics["sors_cached_tokens_total",]) == (400, 256)
     assert metrics["sors_planning_seconds_count",] == metrics["sors_first_byte_seconds_count", "engine"] == 4
     assert not re.search("Rules|made", json.dumps([stats, list(metrics), await get(http, f"{url}/metrics/json")]))
@@ -99,9 +99,9 @@ async def test_dry_run_changes_nothing_and_reports_what_would_be_saved(sors, eng
     assert {(r.headers["X-Sors-Outcome"], r.headers.get("X-Sors-Cache")) for r in responses} == {("dry_run", None)}
     await asyncio.sleep(0.05)
     stats = await get(http, f"{url}/stats")
-    assert stats["dry_run_outcomes"] == {"learning": 2, "reordered": 20}
+    assert stats["dry_run_outcomes"] == {"learning": 1, "reordered": 21}
     assert stats["estimated_reuse"]["as_sent"] < 0.05 and stats["estimated_reuse"]["sors"] > 0.7
-    assert (await samples(http, url))["sors_dry_run_requests_total", "reordered"] == 20
+    assert (await samples(http, url))["sors_dry_run_requests_total", "reordered"] == 21
 
 
 async def test_recording_is_private_capped_and_without_credentials(sors, http, tmp_path, caplog):

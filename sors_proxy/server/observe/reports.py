@@ -44,6 +44,8 @@ def stats(figures: Figures, settings: Settings) -> Figures:
         "outcomes": _tally(figures, "outcome"),
         "dry_run": settings.dry_run,
         "dry_run_outcomes": figures["dry_run"],
+        "rules": {name: counts | {"stopped": bool(counts["stopped"])} for name, counts in figures["rules"].items()},
+        "tools_position": figures["tools_position"],
         "estimated_reuse": figures["estimated_reuse"],
         "estimated_from_requests": estimate.get("requests", 0),
         "workers": figures["workers"],

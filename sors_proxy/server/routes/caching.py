@@ -17,7 +17,7 @@ from sors_proxy.cache.key import CREDENTIAL_HEADERS, KEY_HEADERS, canonical_requ
 from sors_proxy.cache.stores import Store, StoreUnavailable
 from sors_proxy.errors import ValidationError
 from sors_proxy.planner import Reason
-from sors_proxy.planner.tables import Table
+from sors_proxy.planner.learn.tables import Table
 from sors_proxy.rewriter import Draft
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.http.bodies import HUGE

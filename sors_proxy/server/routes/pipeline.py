@@ -1,14 +1,15 @@
 """A request's way through Sors, and the module that carries out each phase.
 
-    read  ->  open  ->  look up  ->  plan  ->  forward  ->  relay  ->  finish
-                           | hit                                         ^
-                           +------------------- replay ------------------+
+    read  ->  open  ->  look up  ->  plan  ->  forward  ->  learn  ->  relay  ->  finish
+                           | hit                                                    ^
+                           +------------------------ replay ------------------------+
 
     read             http.bodies, hooks   take the body in, inflate it, run the request hooks, record it
     open             planning             parse it and follow its tags
     look up, replay  caching              bytes that were seen before are looked up without being opened
     plan             planning             lay the prompt out
     forward          http.engine          send it, and wait for the answer's headers
+    learn            planning             from a request that the engine has accepted
     relay            http.relay           pass the answer on, and store it if it may be replayed
     finish           observe              count, log and tell the hooks; failures end here too
 
@@ -18,12 +19,12 @@ A request that is not planned goes from `passthrough` straight to forward.
 import asyncio
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from time import perf_counter
 
 import msgspec
 import orjson
-from aiohttp import BytesPayload, hdrs, web
+from aiohttp import BytesPayload, ClientResponse, hdrs, web
 from multidict import CIMultiDict
 
 from sors_proxy.apis import Api
@@ -109,6 +110,10 @@ class Pipeline:
             recording = outgoing.lookup.recording(api, answer) if outgoing.lookup else None
             del outgoing  # so that a long stream does not keep the body alive
             self.bodies.release(exchange)
+            if exchange.lessons and answer.status < 300:
+                sharing = self.planning.learn(exchange, request.headers, self.engine)
+                if sharing is not None:
+                    await _holding(answer, sharing)
             return await relay(request, answer, exchange, recording)
         except Failure as failure:
             return self._fail(request, exchange, failure)
@@ -149,7 +154,7 @@ class Pipeline:
             elif (hit := await lookup.replay(exchange)) is not None:
                 return hit
 
-        chunks = await self.planning.plan(draft, exchange)
+        chunks = await self.planning.plan(draft, request.headers, exchange)
         headers = end_to_end(request.headers)
         if len(chunks) == 1 and not edited:
             chunks = [sent]
@@ -209,6 +214,15 @@ class Pipeline:
             if self._logs_requests:
                 line = {"request_id": ascii(exchange.request_id[:200])[1:-1], "method": request.method, **vars(summary)}
                 log.debug("%s", orjson.dumps(line | {"planning_seconds": round(exchange.planning, 6)}).decode())
+
+
+async def _holding(answer: ClientResponse, work: Awaitable[None]) -> None:
+    """If the client leaves meanwhile, the engine must stop too."""
+    try:
+        await work
+    except asyncio.CancelledError:
+        answer.close()
+        raise
 
 
 def _names_model(body: bytes) -> bool:

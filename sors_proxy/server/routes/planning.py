@@ -1,89 +1,134 @@
-"""Every call that the server makes to the rewriter, with the lock and the thread that those need."""
+"""Every call that the server makes to the rewriter.
+
+Planning only reads what was learned, so a long text is planned in a thread while other requests go on. Learning
+happens on the event loop, and only from a request that the engine has accepted.
+"""
 
 import asyncio
+import logging
 from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 from time import perf_counter
-from typing import Any, TypeVar
 
+from aiohttp import hdrs
 from multidict import istr
 
 from sors_proxy.apis import Api
 from sors_proxy.apis.wire import Chunks
-from sors_proxy.planner import Reason, sharing
+from sors_proxy.errors import ConfigurationError
+from sors_proxy.planner import Lesson, Reason
 from sors_proxy.rewriter import Draft, Rewriter
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.http.bodies import HUGE
+from sors_proxy.server.http.engine import Engine
+from sors_proxy.server.http.tools_position import prints_tools_first
 from sors_proxy.server.observe.metrics import Figures
+from sors_proxy.server.observe.rule_counts import RuleCounts
 from sors_proxy.server.routes.sampling import Sampler
 from sors_proxy.settings import Settings
 
-T = TypeVar("T")
+log = logging.getLogger("sors")
+
 _LONG_TEXT = 192 << 10  # parsing this much for the first time would hold streams up noticeably
+_MANY_PROMPTS = 8
+_MOST_MODELS = 256
 _REORDER = istr("X-Sors-Reorder")
+_AUTHORIZATION, _X_API_KEY, _API_KEY = _KEY_HEADERS = (hdrs.AUTHORIZATION, istr("X-Api-Key"), istr("Api-Key"))
 
 
 class Planning:
     def __init__(self, settings: Settings) -> None:
         self.sampler = Sampler(settings) if settings.enable_metrics or settings.dry_run else None
         self.dry_run_outcomes = Counter[str]()
+        self.rule_counts = RuleCounts()
+        self.publish: Callable[[list[Lesson]], Awaitable[None]] | None = None  # to other workers and replicas
         self._rewriter = Rewriter(settings)
-        self._dry_run = settings.dry_run
-        self._publish: Callable[[], Awaitable[None]] | None = None
-        self._in_thread: asyncio.Future[Any] | None = None
+        self.adopt = self._rewriter.learn
+        self.rule_counts.start(self._rewriter.rule_names)
+        self._dry_run, self._pools_callers = settings.dry_run, settings.share_learning
+        self._asks_about_tools = settings.tools_position == "auto" and settings.enable_auto_detect
+        self._asked: dict[str, asyncio.Task[None]] = {}
+        # One thread, so that many long texts together take no more turns from the event loop than one.
+        self._thread = ThreadPoolExecutor(1, "sors-planner")
 
     async def open(self, api: Api, body: bytes, headers: Mapping[str, str], exchange: Exchange) -> Draft:
         began, rewriter = perf_counter(), self._rewriter
         opted_out = _REORDER in headers and headers[_REORDER].lower() in ("off", "false", "no", "0")
-        if len(body) > HUGE:
-            draft = await asyncio.to_thread(rewriter.open, api, body, opted_out)
+        if len(body) > HUGE or (len(body) > _LONG_TEXT and api.takes_batches):
+            draft = await asyncio.get_running_loop().run_in_executor(self._thread, rewriter.open, api, body, opted_out)
         else:
             draft = rewriter.open(api, body, opted_out)
         exchange.model, exchange.planning = draft.model, perf_counter() - began
         return draft
 
-    async def plan(self, draft: Draft, exchange: Exchange) -> Chunks:
+    async def plan(self, draft: Draft, headers: Mapping[str, str], exchange: Exchange) -> Chunks:
         """The body to forward."""
         began, size = perf_counter(), len(draft.body)
+        caller = b"" if self._pools_callers else _caller(headers)
         slow = size > _LONG_TEXT and (size > HUGE or draft.planned_bytes > _LONG_TEXT)
-        if slow or self._in_thread:
-            chunks = await self._with_planner(partial(self._rewriter.plan, draft), slow)
+        if slow := slow or draft.prompt_count > _MANY_PROMPTS:
+            chunks = await asyncio.get_running_loop().run_in_executor(self._thread, self._rewriter.plan, draft, caller)
         else:
-            chunks = self._rewriter.plan(draft)
+            chunks = self._rewriter.plan(draft, caller)
         exchange.planning += perf_counter() - began
-        exchange.outcome, exchange.turn_would_help = draft.outcome, draft.turn_would_help
+        exchange.outcome, exchange.turn_would_help, exchange.lessons = (
+            draft.outcome,
+            draft.turn_would_help,
+            draft.lessons,
+        )
+        if draft.rules:
+            self.rule_counts.add(draft.rules)
         if self.sampler is not None and self.sampler.budget > 0 and not slow and not draft.settled:
             _sample(self.sampler, draft, chunks)
         if self._dry_run:
             self.dry_run_outcomes[draft.outcome] += 1
             exchange.outcome, chunks = Reason.DRY_RUN, [draft.body]
-        if self._publish is not None:
-            await self._publish()
         return chunks
 
-    def share(self, tell: Callable[[sharing.Fact], None], publish: Callable[[], Awaitable[None]]) -> None:
-        """`tell` hears each fact as it is learned, and `publish` is awaited before a request is forwarded."""
-        sharing.subscribe(self._rewriter.planner, tell)
-        self._publish = publish
+    def learn(self, exchange: Exchange, headers: Mapping[str, str], engine: Engine) -> Awaitable[None] | None:
+        """What it returns is awaited before the answer is relayed, so that the client's next request finds it known."""
+        lessons, exchange.lessons = exchange.lessons, []
+        self._rewriter.learn(lessons)
+        if lessons[0].tools and self._asks_about_tools:
+            model = exchange.model
+            if model not in self._asked and len(self._asked) < _MOST_MODELS:
+                credentials = {str(name): headers[name] for name in (*_KEY_HEADERS, hdrs.COOKIE) if name in headers}
+                self._asked[model] = asyncio.create_task(self._ask_about_tools(engine, model, credentials))
+        return self.publish(lessons) if self.publish else None
 
-    async def adopt(self, facts: list[sharing.Fact]) -> None:
-        await self._with_planner(partial(sharing.adopt, self._rewriter.planner, facts))
+    def reload_rules(self) -> None:
+        try:
+            self._rewriter.load_rules()
+        except ConfigurationError as error:
+            log.error("the old rules stay in force: %s", error)
+            return
+        self.rule_counts.start(names := self._rewriter.rule_names)
+        log.info("loaded %d rules again", len(names))
 
-    async def figures(self) -> Figures:
+    def figures(self) -> Figures:
         planner = self._rewriter.planner
-        blocks = await self._with_planner(planner.reader.history.figures)
-        return {"blocks": blocks, "conversations": len(planner.conversations)}
+        answers = Counter("before" if first else "after" for first in planner.tools_first.values())
+        knowledge = planner.knowledge
+        return {"blocks": knowledge.figures(), "conversations": len(knowledge.conversations), "tools_position": answers}
 
-    async def _with_planner(self, work: Callable[[], T], in_thread: bool = False) -> T:
-        """The planner serves one caller at a time, and a long text has it in a thread."""
-        while self._in_thread is not None:
-            await asyncio.wait([self._in_thread])
-        if not in_thread:
-            return work()
-        self._in_thread = future = asyncio.get_running_loop().run_in_executor(None, work)
-        future.add_done_callback(lambda _: setattr(self, "_in_thread", None))
-        return await asyncio.shield(future)
+    async def close(self) -> None:
+        self._thread.shutdown(wait=False, cancel_futures=True)
+        for task in self._asked.values():
+            task.cancel()
+        await asyncio.gather(*self._asked.values(), return_exceptions=True)
+
+    async def _ask_about_tools(self, engine: Engine, model: str, credentials: Mapping[str, str]) -> None:
+        if (first := await prints_tools_first(engine, model, credentials)) is not None:
+            self._rewriter.planner.tools_first[model] = first
+
+
+def _caller(headers: Mapping[str, str]) -> bytes:
+    """A cookie counts only where there is no key, since it often changes."""
+    get = headers.get
+    key = f"{get(_AUTHORIZATION, '')}\n{get(_X_API_KEY, '')}\n{get(_API_KEY, '')}"
+    return sha256((key if len(key) > 2 else get(hdrs.COOKIE, "")).encode(errors="surrogatepass")).digest()[:16]
 
 
 def _sample(sampler: Sampler, draft: Draft, chunks: Chunks) -> None:

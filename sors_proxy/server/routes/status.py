@@ -67,7 +67,11 @@ class Status:
         pipeline, planning = self._pipeline, self._pipeline.planning
         estimate = planning.sampler.estimate.totals if planning.sampler else {}
         would = {str(outcome): count for outcome, count in planning.dry_run_outcomes.items()}
-        return pipeline.meter.figures() | {"estimate": dict(estimate), "dry_run": would}
+        return pipeline.meter.figures() | {
+            "estimate": dict(estimate),
+            "dry_run": would,
+            "rules": planning.rule_counts.figures(),
+        }
 
     async def gauges(self) -> Figures:
         return {"in_flight": len(self._pipeline.exchanges.running), "tasks": len(asyncio.all_tasks()), "workers": 1}
@@ -79,7 +83,7 @@ class Status:
             figures = metrics.add(figures, other)
         figures["estimated_reuse"] = shares(figures["estimate"])
         # Workers share what they learn, and the cache, so one worker's view of those is the whole.
-        figures |= await pipeline.planning.figures()
+        figures |= pipeline.planning.figures()
         figures["cache"] = await cache_usage(pipeline.cache.store) if pipeline.cache else None
         return figures
 

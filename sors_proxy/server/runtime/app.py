@@ -96,7 +96,11 @@ def create_app(
 
 def on_hangup(app: web.Application) -> None:
     """Runs on the event loop of every worker at SIGHUP."""
-    log.info("SIGHUP: requests go on, and settings are read only at start")
+    pipeline = app[PIPELINE]
+    if pipeline.settings.rules_file:
+        pipeline.planning.reload_rules()
+    else:
+        log.info("SIGHUP: requests go on, and there is no RULES_FILE to load again")
 
 
 async def _expect_continue(pipeline: Pipeline, request: web.Request) -> web.StreamResponse | None:
@@ -122,6 +126,7 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
 
         pipeline.engine = Engine(settings.vllm_backend)
         stack.push_async_callback(pipeline.engine.close)
+        stack.push_async_callback(pipeline.planning.close)
         if settings.record_file:
             pipeline.recorder = Recorder(settings.record_file, settings.record_max_bytes)
             stack.callback(pipeline.recorder.close)
@@ -130,16 +135,16 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         )
         store: Store = LocalStore(PromptCache(config) if own_cache is None else own_cache)
         if settings.redis_url:
-            from sors_proxy.server.runtime.redis_link import FactExchange, RedisLink
+            from sors_proxy.server.runtime.redis_link import LessonExchange, RedisLink
 
             link = RedisLink(settings.redis_url)
             stack.push_async_callback(link.close)
             namespace = settings.redis_namespace or sha256(settings.vllm_backend.encode()).hexdigest()[:16]
             status.redis_is_up = lambda: link.up
-            facts = FactExchange(link, namespace, pipeline.planning.adopt)
-            pipeline.planning.share(facts.tell, facts.publish)
-            await facts.catch_up()
-            run_beside(facts.follow())
+            lessons = LessonExchange(link, namespace, pipeline.planning.adopt)
+            pipeline.planning.publish = lessons.publish
+            await lessons.catch_up()
+            run_beside(lessons.follow())
             run_beside(link.watch())
             if own_cache is None and settings.enable_prompt_cache and not settings.dry_run:
                 store = shared = RedisStore(link, namespace, config)

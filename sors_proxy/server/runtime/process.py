@@ -47,6 +47,7 @@ def serve(
 ) -> None:
     allocator.keep_freed_memory()
     open_files.raise_limit()
+    sys.setswitchinterval(0.0005)  # while a thread plans a long text, the event loop waits this long at each wake-up
     try:
         from uvloop import new_event_loop
     except ImportError:

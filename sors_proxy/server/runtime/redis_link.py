@@ -4,7 +4,7 @@ import asyncio
 import logging
 import os
 from collections import deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import parse_qs, urlencode, urlsplit
 
@@ -12,7 +12,7 @@ import msgspec
 
 from sors_proxy.cache.stores import StoreUnavailable
 from sors_proxy.errors import ConfigurationError
-from sors_proxy.planner.sharing import Fact, Forwarded
+from sors_proxy.planner import Lesson
 
 try:
     from redis.asyncio import Redis
@@ -33,7 +33,7 @@ _STREAM_LIFETIME = 24 * 3600
 _PUBLISH = """
 for at = 4, #ARGV, 2 do
   local stream = tonumber(ARGV[at])
-  redis.call('XADD', KEYS[stream], 'MAXLEN', '~', ARGV[stream], '*', 'fact', ARGV[at + 1])
+  redis.call('XADD', KEYS[stream], 'MAXLEN', '~', ARGV[stream], '*', 'lesson', ARGV[at + 1])
 end
 for _, key in ipairs(KEYS) do redis.call('EXPIRE', key, ARGV[3]) end
 """
@@ -116,32 +116,29 @@ class RedisLink:
         await self.client.aclose()
 
 
-class FactExchange:
+class LessonExchange:
     """Every process keeps a whole planner, and follows what the others learn through Redis streams."""
 
-    def __init__(self, link: RedisLink, namespace: str, adopt: Callable[[list[Fact]], Awaitable[None]]) -> None:
+    def __init__(self, link: RedisLink, namespace: str, adopt: Callable[[list[Lesson]], None]) -> None:
         self.link, self._adopt = link, adopt
         self._name = os.urandom(8)
         self._outbox: deque[tuple[int, bytes]] = deque(maxlen=2_000)
-        self._positions = {f"sors:{{facts}}:v1:{namespace}:{name}": b"0" for name in _STREAMS}
-        self._decode = msgspec.msgpack.Decoder(Fact).decode
+        self._positions = {f"sors:{{lessons}}:v2:{namespace}:{name}": b"0" for name in _STREAMS}
+        self._decode = msgspec.msgpack.Decoder(Lesson).decode
 
-    def tell(self, fact: Fact) -> None:
-        self._outbox.append((2 if isinstance(fact, Forwarded) else 1, self._name + msgspec.msgpack.encode(fact)))
-
-    async def publish(self) -> None:
-        """Awaited before a request is forwarded, so the others know of it before the client can send the next."""
-        if not self._outbox or not self.link.up:
+    async def publish(self, lessons: list[Lesson]) -> None:
+        self._outbox += ((1 if one.is_lasting else 2, self._name + msgspec.msgpack.encode(one)) for one in lessons)
+        if not self.link.up:
             return
-        facts = [self._outbox.popleft() for _ in range(len(self._outbox))]
+        entries = [self._outbox.popleft() for _ in range(len(self._outbox))]
         try:
             await self.link.run(
                 _PUBLISH,
                 [*self._positions],
-                [*_STREAMS.values(), _STREAM_LIFETIME, *(x for fact in facts for x in fact)],
+                [*_STREAMS.values(), _STREAM_LIFETIME, *(x for entry in entries for x in entry)],
             )
         except StoreUnavailable:
-            self._outbox.extendleft(reversed(facts))
+            self._outbox.extendleft(reversed(entries))
 
     async def catch_up(self) -> None:
         """What the others learned before this process started."""
@@ -163,14 +160,14 @@ class FactExchange:
         except _FAULTS as error:
             self.link.give_up(error)
             return False
-        facts = []
+        lessons = []
         for stream, entries in streams or ():
             self._positions[stream.decode()] = entries[-1][0]
-            for data in (fields.get(b"fact", b"") for _, fields in entries):
+            for data in (fields.get(b"lesson", b"") for _, fields in entries):
                 if data[:8] != self._name:
                     try:
-                        facts.append(self._decode(data[8:]))
+                        lessons.append(self._decode(data[8:]))
                     except msgspec.DecodeError:
-                        log.debug("ignored a fact of a kind that this release does not know")
-        await self._adopt(facts)
+                        log.debug("ignored a lesson of a kind that this release does not know")
+        self._adopt(lessons)
         return bool(streams)

@@ -1,0 +1,1 @@
+"""What traffic shows: applications, conversations, slots, and what a layout saves. Fingerprints, never text."""

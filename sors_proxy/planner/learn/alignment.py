@@ -1,0 +1,101 @@
+"""Compares the line fingerprints of an application's texts. A place whose lines differ is a slot."""
+
+from collections import Counter
+from collections.abc import Sequence
+from hashlib import sha256
+from itertools import chain, groupby, pairwise
+
+import msgspec
+
+from sors_proxy.planner.text.strings import WALL
+
+_ZEROES = bytes.maketrans(b"123456789", b"0" * 9)
+_OPENING = 48
+_LONG_LINE = 400
+_MOST_RECURRING = 2000  # bytes of recurring lines that still count as the value of a slot
+_WALL = sha256(WALL.encode()).digest()[:8]
+
+
+class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """All that is kept of one text."""
+
+    whole: bytes
+    lines: tuple[bytes, ...]
+
+
+class Hashed:
+    """A text's lines that are not blank. One that is much of the text counts by its sentences."""
+
+    __slots__ = ("line_count", "numbers", "opening", "prints", "sizes")
+
+    def __init__(self, text: str) -> None:
+        data = text.encode()
+        lines = data.split(b"\n")
+        self.line_count = len(lines)
+        self.numbers = [number for number, line in enumerate(lines) if line and not line.isspace()]
+        pieces = [lines[number] for number in self.numbers]
+        self.opening = opening_of(pieces[0].lstrip() if pieces else b"")
+        self.sizes = list(map(len, pieces))
+        long = max(_LONG_LINE, len(data) // 4)
+        if max(self.sizes, default=0) > long:
+            cut = [_sentences(piece) if len(piece) > long else [piece] for piece in pieces]
+            self.numbers = [number for number, parts in zip(self.numbers, cut, strict=True) for _ in parts]
+            pieces = list(chain.from_iterable(cut))
+            self.sizes = list(map(len, pieces))
+        self.prints = [sha256(piece).digest()[:8] for piece in pieces]
+
+    def longest(self, count: int) -> list[bytes]:
+        return [line for _, line in sorted(zip(self.sizes, self.prints, strict=True))[-count:]]
+
+    def share_in(self, known: frozenset[bytes]) -> float:
+        common = sum([size for size, line in zip(self.sizes, self.prints, strict=True) if line in known])
+        return common / max(1, sum(self.sizes))
+
+
+def _sentences(line: bytes) -> list[bytes]:
+    return line.replace("。".encode(), b". ").split(b". ", 2000)
+
+
+def opening_of(text: bytes) -> bytes:
+    """The first words, as far as a label or a tag's name goes, whatever their digits."""
+    opening = text[:_OPENING].partition(b": ")[0]
+    return without_digits(opening.replace(b">", b" ").partition(b" ")[0] if opening.startswith(b"<") else opening)
+
+
+def without_digits(text: bytes) -> bytes:
+    return text.translate(_ZEROES)
+
+
+def changing_lines(text: Hashed, earlier: Sequence[Sample], least_hits: int, least_share: float) -> list[bool]:
+    """For each line of the text, whether it lies in a slot."""
+    held = [frozenset(sample.lines) for sample in earlier]
+    hits = Counter(chain.from_iterable(held))
+    needed = max(least_hits, least_share * (len(earlier) + 1)) - 1
+    prints, changing = text.prints, [False] * text.line_count
+    neighbours: list[set[tuple[bytes, bytes]]] = []
+    fixed = [hits[line] == len(earlier) >= needed or line == _WALL for line in prints]
+    for is_fixed, group in groupby(range(len(prints)), fixed.__getitem__):
+        if is_fixed:
+            continue
+        run = list(group)
+        rare = [index for index in run if hits[prints[index]] < needed]
+        if sum(text.sizes[index] for index in run if hits[prints[index]] >= needed) > _MOST_RECURRING:
+            run = rare
+        elif not rare:
+            # Lines that most texts have are an optional part, unless another text has something else in their place.
+            neighbours = neighbours or [set(pairwise((b"", *sample.lines, b""))) for sample in earlier]
+            around = (prints[run[0] - 1] if run[0] else b"", prints[run[-1] + 1] if run[-1] + 1 < len(prints) else b"")
+            own = {prints[index] for index in run}
+            if all(own <= lines or around in pairs for lines, pairs in zip(held, neighbours, strict=True)):
+                continue
+        for index in run:
+            changing[text.numbers[index]] = True
+    return changing
+
+
+def orders_of(text: Hashed, earlier: Sequence[Sample]) -> set[tuple[bytes, ...]]:
+    """The orders in which the lines that all texts have, and have once, have come."""
+    common = {line for line, count in Counter(text.prints).items() if count == 1}
+    common.intersection_update(*(sample.lines for sample in earlier))
+    texts = (text.prints, *(sample.lines for sample in earlier))
+    return {tuple(dict.fromkeys(line for line in lines if line in common)) for lines in texts}

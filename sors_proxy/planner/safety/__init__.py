@@ -1,0 +1,1 @@
+"""The allow list, its guards, and every word list."""

@@ -1,0 +1,146 @@
+"""The kinds of text that Sors moves unasked: clocks, request ids, and data whose label says that it is background."""
+
+import re
+from collections.abc import Iterator
+
+from sors_proxy.planner.safety import words as w
+from sors_proxy.planner.safety.clocks import LONGEST, Statement, statement
+from sors_proxy.planner.text.containers import Shape
+from sors_proxy.planner.text.lines import Kind, Line, field_label, is_numbered, without_bullet
+from sors_proxy.planner.text.outline import Outline
+from sors_proxy.planner.text.sentences import is_lead_in, spell_out, words
+from sors_proxy.planner.text.units import LITTLE, Unit
+
+_FIELD_BREAK = re.compile(r" \| |, (?=[\"'])")
+_PUNCTUATION_ONLY = re.compile(r"[\W_]*|(?:```|~~~)\w*|</?[\w.:-]+>")
+_LOOKS_TIMED = re.compile(r"\d[:/.-]\d|\d, 20\d\d|\d[年년]|oday|urrent")
+_LABELLED_JSON = re.compile(r"([^\n:：]{1,40})[:：] ?[{\[].*[}\]]")
+_LONGEST_FIELD = 160
+_SHORT_LABEL = 6  # words
+_AUTHOR_SPEAKS = w.ORDER | w.ROLE | w.QUERY_LABEL
+
+
+class WordCues:
+    """What widening needs to know of words."""
+
+    def announces(self, sentence: str) -> bool:
+        return w.FORWARD.within(sentence) and not w.RULES_BELOW.within(sentence)
+
+    def shares_subject(self, sentence: str, following: str) -> bool:
+        return is_about_data(sentence) or w.PRONOUN.opens(following) or w.DEMONSTRATIVE.opens(following)
+
+    def is_note(self, paragraph: str) -> bool:
+        return w.NOTE.opens(paragraph) and is_about_data(paragraph[:60]) and w.HOW_TO_READ.within(paragraph)
+
+    def is_clock(self, line: str) -> bool:
+        return statement(line) is not None
+
+
+CUES = WordCues()
+
+
+def is_about_data(sentence: str) -> bool:
+    return w.BACKGROUND.within(sentence) or w.DATA_NOUN.within(sentence)
+
+
+def clock_in(outline: Outline, unit: Unit) -> Statement | None:
+    """What the unit states, if that is only a clock or an id. Several lines of them are fields instead."""
+    if unit.end - unit.start > LONGEST or unit.shape in (Shape.FENCE, Shape.BRACKETS):
+        return None
+    if unit.shape is Shape.LIST and "\n" in outline.text[slice(*unit.body)]:
+        return None
+    return statement(outline.text[unit.start : unit.end])
+
+
+def may_hold_a_clock(line: Line) -> bool:
+    """A cheap test, for the many lines of an embedded file."""
+    return len(line.text) <= LONGEST or _LOOKS_TIMED.search(line.text, 0, 100 * LONGEST) is not None
+
+
+def clock_sentences(outline: Outline, index: int) -> Iterator[Unit]:
+    """The sentences of a changing line that state a clock or an id. A bullet counts only as a whole."""
+    line = outline.lines[index]
+    if line.kind in (Kind.ROW, Kind.HEADING) or is_numbered(line) or len(line.text) > 100 * LONGEST:
+        return
+    for start, end in [(line.start, line.end)] if line.kind is Kind.ITEM else outline.sentences_at(index):
+        quoted = outline.text.count('"', line.start, start) % 2 or outline.text.count("“", line.start, start)
+        if not quoted and statement(outline.text[start:end]):
+            yield Unit(Shape.SENTENCE, start, end, (start, end))
+
+
+def has_clear_end(outline: Outline, unit: Unit) -> bool:
+    """Open prose ends where the author speaks again. A static paragraph behind it may be its own last part."""
+    below, after = outline.after(unit.end)
+    if unit.shape is not Shape.PROSE or below is None or below.kind not in (Kind.PROSE, Kind.FIELD, Kind.ITEM):
+        return True
+    if len(below.text) < _LONGEST_FIELD and below.text.endswith(("?", "？")):
+        return True
+    return (
+        bool(outline.opened_by(below)) or is_lead_in(below.text) or _AUTHOR_SPEAKS.opens(after) or CUES.is_clock(after)
+    )
+
+
+def label_of(unit: Unit, text: str) -> str:
+    """A paragraph may carry its label on its own first line."""
+    own = field_label(text[unit.start : unit.start + 100]) if unit.shape is Shape.PROSE else None
+    lead_in = "" if unit.lead_in_is_a_guess else unit.lead_in
+    return " ".join(filter(None, (lead_in, spell_out(unit.name), own if not lead_in else ""))).strip()
+
+
+def is_background(outline: Outline, unit: Unit) -> bool:
+    name = spell_out(unit.name.partition(":")[0])
+    lead_in = "" if unit.lead_in_is_a_guess else unit.lead_in
+    # Nothing marks where open prose ends, so a long stretch could be another application's instructions.
+    is_open = unit.shape is Shape.PROSE
+    if (
+        is_open
+        and (not lead_in or unit.end - unit.start > LITTLE)
+        and not w.REFERENCE.within(label := label_of(unit, outline.text))
+    ):
+        return False
+    if is_open and not lead_in:
+        name = label
+    if (
+        unit.shape is Shape.LIST
+        and not (name or lead_in)
+        and (json := _LABELLED_JSON.fullmatch(outline.text, unit.start, unit.end))
+    ):
+        name = spell_out(json[1])
+    names = [label for label in (name, lead_in) if len(words(label)) <= _SHORT_LABEL]
+    if any(_is_foreground(label) for label in names) or unit.lead_in_is_a_guess:
+        return False
+    if w.EXAMPLE.within(lead_in) or w.CONDITION.opens(lead_in) or w.WORK.opens(lead_in):
+        return False
+    if unit.shape is Shape.ELEMENT and name.lower() == "user" and "<assistant" in outline.text.lower():
+        return False
+    return w.BACKGROUND.within(name) or w.BACKGROUND.within(lead_in)
+
+
+def _is_foreground(label: str) -> bool:
+    if w.DIRECTIVE.within(label) or w.UNTRUSTED.within(label):
+        return True
+    # "Memories from previous chats" are still memories.
+    return w.FOREGROUND.within(label) and not (len(words(label)) > 3 and w.BACKGROUND.opens(label))
+
+
+def clock_among_fields(outline: Outline, unit: Unit) -> Statement | None:
+    """The plainest clock or id of a unit that is nothing but fields. The head of a mail is part of the mail."""
+    label = f"{unit.lead_in} {spell_out(unit.name)}"
+    if unit.shape is Shape.PROSE or unit.lead_in_is_a_guess or unit.body[1] - unit.body[0] > 20 * _LONGEST_FIELD:
+        return None
+    if w.RECORD.within(label) or _is_foreground(label) or w.CONDITION.opens(label):
+        return None
+    found: list[Statement] = []
+    for line in outline.text[slice(*unit.body)].split("\n"):
+        for part in _FIELD_BREAK.split(without_bullet(line.strip())):
+            if _PUNCTUATION_ONLY.fullmatch(part):
+                continue
+            field = re.sub(r"[\"'{}]", "", part).rstrip(",")
+            name = field_label(field) or ""
+            if len(field) > _LONGEST_FIELD or w.MAIL_LABEL.is_all_of(name) or w.DIALOGUE_LABEL.is_all_of(name):
+                return None
+            said = statement(field)
+            if not name and not said and not is_lead_in(field):
+                return None
+            found += [said] if said and (said.explicit or w.CLOCK_NOUN.within(said.label)) else []
+    return max(found, key=lambda said: said.explicit, default=None)

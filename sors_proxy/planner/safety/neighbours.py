@@ -1,0 +1,50 @@
+"""Whether a sentence and the unit next to it need each other."""
+
+from sors_proxy.planner.safety import words as w
+from sors_proxy.planner.safety.clocks import Statement, statement
+from sors_proxy.planner.safety.reasons import Reason
+from sors_proxy.planner.text.lines import field_label
+from sors_proxy.planner.text.sentences import is_lead_in, words
+
+
+def leans_back(sentence: str, clock: Statement | None) -> Reason | None:
+    """Why a sentence needs what comes just before it: a clock, or else data."""
+    if w.CONTINUES.opens(sentence):
+        return Reason.PINNED_BY_SEQUENCE
+    is_field = field_label(sentence) is not None
+    runs_on = sentence[:1].islower() and not is_field
+    if runs_on or (sentence.startswith(("(", "（", "* ", "†")) and not (clock and clock.explicit)):
+        return Reason.NOT_SELF_CONTAINED
+    if statement(sentence):
+        return None
+    if clock is None:
+        points = w.PRONOUN.opens(sentence) or w.OBJECT_PRONOUN.within(sentence[:160])
+    else:  # a clock is no "he" or "they"
+        points = (w.PRONOUN.opens(sentence) and not w.PERSON.opens(sentence)) or "it" in words(sentence[:40])[1:3]
+    for found in w.DEMONSTRATIVE.matches(sentence):
+        noun = " ".join(sentence[found.end() : found.end() + 40].split()[:2])
+        if clock is None:
+            points = points or not w.STANDING_NOUN.within(noun)
+        else:
+            bare = not words(noun) or words(noun)[0] in w.FUNCTION_WORDS or words(noun)[0] == "is"
+            points = points or names_clock(noun, clock) or (bare and found.start() < 20)
+    return Reason.PINNED_BY_REFERENCE if points or w.BACK.within(sentence) else None
+
+
+def leans_forward(sentence: str, clock: Statement | None) -> Reason | None:
+    """Why a sentence that stays needs what comes just behind it."""
+    if clock is not None and clock.explicit:
+        announced = w.FORWARD.within(sentence) and names_clock(sentence, clock)
+        owned = is_lead_in(sentence) and any(
+            wording.within(sentence) for wording in (w.RECORD, w.VERBATIM, w.CONDITION, w.WORK)
+        )
+        return Reason.PINNED_BY_REFERENCE if announced or owned else None
+    if w.CONDITION.opens(sentence) and len(sentence) < 100:
+        return Reason.PINNED_BY_SEQUENCE
+    if w.FORWARD.within(sentence) and not w.RULES_BELOW.within(sentence):
+        return Reason.PINNED_BY_REFERENCE
+    return Reason.NOT_SELF_CONTAINED if is_lead_in(sentence) else None
+
+
+def names_clock(passage: str, clock: Statement) -> bool:
+    return (w.ID_NAME if clock.is_id else w.CLOCK_NOUN).within(passage)

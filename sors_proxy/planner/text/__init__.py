@@ -1,0 +1,1 @@
+"""A text's structure: lines, sentences, containers, units and tags."""
