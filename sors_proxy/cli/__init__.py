@@ -11,6 +11,7 @@ from sors_proxy.errors import ConfigurationError, SorsError
 
 COMMANDS = {
     "demo": "See the gain, with or without an engine.",
+    "tune": "Propose moves from your traffic, and write those that you accept as rules.",
     "analyze": "Replay a log of requests offline, and find what breaks its cache.",
     "verify": "Check which moves keep a model's answers right.",
     "cache": "Export, import or clear the response cache of a running Sors.",

@@ -40,7 +40,7 @@ class Planner:
             return Plan(Reason.LAYOUT_DEPENDENT)
         if not prompt.turn_count:
             return Plan()
-        tools = self._tool_set(prompt.tools) if prompt.tools else NO_TOOLS
+        tools = self.tool_set(prompt.tools) if prompt.tools else NO_TOOLS
         request = Request(
             prompt,
             lesson,
@@ -58,7 +58,7 @@ class Planner:
         position = self.options.tools_position
         return self.tools_first.get(model, False) if position == "auto" else position == "before"
 
-    def _tool_set(self, tools: bytes) -> ToolSet:
+    def tool_set(self, tools: bytes) -> ToolSet:
         key = fingerprint(tools)
         if (found := self._tool_sets.get(key)) is None:
             if len(self._tool_sets) >= _MOST_TOOL_LISTS:

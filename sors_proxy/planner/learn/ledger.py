@@ -1,7 +1,7 @@
 """Models what each layout of an application's recent requests would have cost. It shows a saving, never safety."""
 
-from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
@@ -10,6 +10,7 @@ from sors_proxy.planner.learn.templates import Content, Slot, Stretch, Template
 from sors_proxy.planner.text.prompt import Destination
 from sors_proxy.planner.text.strings import BLANK_LINE, fingerprint
 
+Key = TypeVar("Key")
 Piece = tuple[bytes, int]  # a fingerprint and a size
 Layout = tuple[tuple[bytes, Destination], ...]  # slots by key, in the order in which they land
 
@@ -54,6 +55,26 @@ def pieces_of(content: bytes) -> tuple[Piece, ...]:
     if len(content) < 500:
         return ((fingerprint(content), len(content)),)
     return tuple([(fingerprint(part), len(part) + 2) for part in content.split(BLANK_LINE, _MOST_PIECES)])
+
+
+def take_back(
+    choices: Mapping[Key, Sequence[Destination]],
+    cost: Callable[[tuple[tuple[Key, Destination], ...]], int],
+    no_worse: float,
+    eager: Collection[Key] = (),
+) -> tuple[tuple[Key, Destination], ...]:
+    """Slots pay only together: start with each at its first choice, and take one back at a time.
+
+    A slot goes nearer, or stays, if that is `no_worse`; an `eager` one only if that is clearly better.
+    """
+    layout = tuple((key, places[0]) for key, places in choices.items())
+    least = cost(layout)
+    for key in reversed(list(choices)):
+        for nearer in (*choices[key][1:], None):
+            other = tuple((k, to if k != key else nearer or to) for k, to in layout if k != key or nearer)
+            if cost(other) <= (CLEARLY_AHEAD if key in eager else no_worse) * least:
+                layout, least = other, min(least, cost(other))
+    return layout
 
 
 class _Plan(NamedTuple):
@@ -104,19 +125,9 @@ class Ledger:
         return ours <= (_SLIGHTLY_AHEAD if only_clocks else CLEARLY_AHEAD) * theirs and theirs - ours >= least
 
     def best(self, choices: Mapping[bytes, Sequence[Destination]], eager: Collection[bytes] = ()) -> Layout:
-        """Slots pay only together: start with each at its first choice, and take one back at a time.
-
-        A slot is taken back if that costs nothing; an `eager` one only if that saves something.
-        """
-        keys = sorted(choices, key=self._restlessness)
-        layout = tuple((key, choices[key][0]) for key in keys)
-        least = self.cost(layout)
-        for key in reversed(keys):
-            for nearer in (*choices[key][1:], None):
-                other = tuple((k, to if k != key else nearer or to) for k, to in layout if k != key or nearer)
-                if self.cost(other) <= (CLEARLY_AHEAD if key in eager else _NO_WORSE) * least:
-                    layout, least = other, min(least, self.cost(other))
-        return layout
+        return take_back(
+            {key: choices[key] for key in sorted(choices, key=self._restlessness)}, self.cost, _NO_WORSE, eager
+        )
 
     def lifetime(self, key: bytes) -> Destination:
         """The farthest place that suits a slot."""

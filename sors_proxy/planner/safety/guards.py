@@ -83,7 +83,7 @@ class Guards:
     def torn(self, unit: Unit, clock: Statement | None) -> Reason | None:
         """Whether it is part of code, of a sequence, or of what its neighbours say."""
         outline = self.outline
-        if any(one.shape in (Shape.FENCE, Shape.BRACKETS) for one in self._holders(unit)):
+        if any(one.shape in (Shape.FENCE, Shape.BRACKETS) for one in self.holders(unit)):
             return Reason.INSIDE_CODE
         (above, before), (below, after) = outline.before(unit.start), outline.after(unit.end)
         own = outline.lines[outline.index_at(unit.start)]
@@ -120,29 +120,29 @@ class Guards:
     def owned(self, unit: Unit, clock: Statement | None) -> Reason | None:
         """Whether a container, a heading or a neighbour says what it is, or only its place tells it from another."""
         outline, explicit = self.outline, clock is not None and clock.explicit
-        holders = self._holders(unit)
-        if unit.shares_lead_in or not all(one.closed and _is_wrapper(one.name) for one in holders):
+        holders = self.holders(unit)
+        if unit.shares_lead_in or not all(one.closed and is_wrapper(one.name) for one in holders):
             return Reason.NOT_SELF_CONTAINED
         headings = outline.headings_over(unit.start, holders[0] if holders else None)
-        if any(w.EXAMPLE.within(heading.text) for heading in headings) or self._is_in_dialogue(unit):
+        if self.is_in_example(unit):
             return Reason.NOT_SELF_CONTAINED
         if explicit:
             return None
         if unit.shape is Shape.SECTION:
             level = outline.lines[outline.index_at(unit.start)].level
             headings = [heading for heading in headings if heading.level < level]
-        if any(_sets_scope(heading.text) for heading in headings):
+        if any(sets_scope(heading.text) for heading in headings):
             return Reason.PINNED_BY_SCOPE
         if headings and w.STEP.opens(headings[0].text) and not (unit.name or unit.lead_in):
             return Reason.PINNED_BY_SEQUENCE
-        if headings and unit.start - headings[0].end < _UNDER_HEADING and not self._is_neutral(headings[0]):
+        if headings and unit.start - headings[0].end < _UNDER_HEADING and not self.is_neutral(headings[0]):
             is_subsection = unit.shape is Shape.SECTION and outline.before(unit.start)[0] is not headings[0]
             if not is_subsection:
                 return Reason.NOT_SELF_CONTAINED
-        return Reason.NOT_SELF_CONTAINED if self._has_an_owner(unit) or self._has_a_twin(unit) else None
+        return Reason.NOT_SELF_CONTAINED if self.has_an_owner(unit) or self.has_a_twin(unit) else None
 
     def pointed_at(self, unit: Unit, clock: Statement | None, landing: int) -> Reason | None:
-        for pointer in self._pointers:
+        for pointer in self.pointers:
             if not unit.start <= pointer.start < unit.end:
                 crossed = unit.end <= pointer.start < landing
                 scoped = pointer.start < unit.start and w.SCOPE.is_all_of(pointer.words) and clock is None
@@ -154,32 +154,35 @@ class Guards:
         """Data must be readable in its new place, and come under no other heading that says what it is."""
         outline = self.outline
         below, _ = outline.after(unit.end)
-        if not self._is_readable or (below is not None and is_unreadable(below.text)):
+        if not self.is_readable or (below is not None and is_unreadable(below.text)):
             return Reason.UNKNOWN_LANGUAGE
         over = [heading for heading in outline.headings_over(landing) if heading.start > unit.end]
         if unit.shape is Shape.SECTION:
             level = outline.lines[outline.index_at(unit.start)].level
             over = [heading for heading in over if heading.level < level < UNMARKED]
-            parents = [h for h in outline.headings_over(unit.start) if h.level < level and not self._is_neutral(h)]
+            parents = [h for h in outline.headings_over(unit.start) if h.level < level and not self.is_neutral(h)]
             if over and parents:
                 return Reason.PINNED_BY_SCOPE
-        return Reason.PINNED_BY_SCOPE if any(_sets_scope(heading.text) for heading in over) else None
+        return Reason.PINNED_BY_SCOPE if any(sets_scope(heading.text) for heading in over) else None
 
-    def _holders(self, unit: Unit) -> list[Container]:
+    def holders(self, unit: Unit) -> list[Container]:
         return [
             one for one in self.outline.around(unit.start, unit.end) if one.start < unit.start or one.end > unit.end
         ]
 
-    def _is_neutral(self, heading: Line) -> bool:
+    def is_neutral(self, heading: Line) -> bool:
         is_title = heading is self.outline.lines[0] and heading.level == 1
         return not w.RECORD.within(heading.text) and (is_title or w.AMBIENT.within(heading.text))
 
-    def _is_in_dialogue(self, unit: Unit) -> bool:
+    def is_in_example(self, unit: Unit) -> bool:
+        headings = self.outline.headings_over(unit.start, self.outline.holder(unit.start, unit.end))
+        if any(w.EXAMPLE.within(heading.text) for heading in headings):
+            return True
         beside = (self.outline.before(unit.start)[0], self.outline.after(unit.end)[0])
         labels = (field_label(line.text) or "" for line in beside if line is not None and not line.changing)
         return any(w.SPEAKER.is_all_of(label) for label in labels)
 
-    def _has_an_owner(self, unit: Unit) -> bool:
+    def has_an_owner(self, unit: Unit) -> bool:
         """With no label of its own, it is about whatever is said just before or behind it."""
         if unit.name or unit.lead_in:
             return False
@@ -193,7 +196,7 @@ class Guards:
         follows_on = above is own or not own.spaced
         return (follows_on and not w.ROLE.opens(before)) or (len(before) < 100 and w.RECORD.within(before))
 
-    def _has_a_twin(self, unit: Unit) -> bool:
+    def has_a_twin(self, unit: Unit) -> bool:
         outline = self.outline
         if unit.shape in (Shape.ELEMENT, Shape.MARKERS):
             twins = (one for one in outline.containers if one.shape is unit.shape and one.name == unit.name)
@@ -207,21 +210,21 @@ class Guards:
         )
 
     @cached_property
-    def _pointers(self) -> list[Pointer]:
+    def pointers(self) -> list[Pointer]:
         """Those of the author. What changes is data, and its words point at nothing here."""
         static = (line for line in self.outline.lines if not line.changing)
         return [pointer for line in static for pointer in find_pointers(line.text, line.start)]
 
     @cached_property
-    def _is_readable(self) -> bool:
+    def is_readable(self) -> bool:
         return is_readable(line.text for line in self.outline.lines if not line.changing)
 
 
-def _is_wrapper(name: str) -> bool:
+def is_wrapper(name: str) -> bool:
     """An element that holds the author's own words, not a document or an example."""
     name = spell_out(name)
     return (w.DIRECTIVE.within(name) or w.AMBIENT.within(name)) and not w.SETS_SCOPE.within(name)
 
 
-def _sets_scope(heading: str) -> bool:
+def sets_scope(heading: str) -> bool:
     return w.SETS_SCOPE.within(heading) and not w.NAMES_A_TOPIC.opens(heading)

@@ -38,7 +38,6 @@ CLOCK_FILLER = Wording("""
     [的是为為和与及年月日号时時点分秒のはと月火水木金土은는년월일시분초]""")
 REQUEST_NOUN = Wording("""
     request, req, session, trace, span, correlation, nonce, (?:run|conversation|thread|chat|invocation|message) id,
-   
     anfrage\\w*, sitzung\\w*, requête, solicitud, sesión, sessão, requisição, richiesta, sessione, запроса?,
     сесси[яи], 请求, 会话, 追踪, 跟踪, 对话, リクエスト, セッション, トレース, 요청, 세션""")
 ID_FILLER = Wording("""

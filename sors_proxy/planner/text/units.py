@@ -138,6 +138,10 @@ def _open_text(outline: Outline, index: int, cues: Cues) -> Unit:
         start, end = lines[top].start, lines[bottom].end
         if last <= bottom and outline.static_size(start, end) <= LITTLE:
             return Unit(Shape.LIST, start, end, (start, end))
+    if lines[index].kind is Kind.HEADING and index == last:  # a heading that changes keeps the text under it
+        heading = lines[index]
+        if (section_end := _section_end(outline, heading, heading.end, holder) or 0) > heading.end:
+            return Unit(Shape.SECTION, heading.start, section_end, (heading.start, section_end), heading.text)
     start, end = outline.sentences_at(index)[0][0], outline.sentences_at(last)[-1][1]
     # A fence or an element that an embedded file opens is closed within the unit, even by a line that looks static.
     for container in outline.around(end - 1, end):
@@ -156,6 +160,8 @@ def _continues(line: Line, below: Line) -> bool:
 
 
 def _add_lead_in(outline: Outline, unit: Unit, cues: Cues) -> None:
+    if unit.shape is Shape.SECTION:
+        return
     line, _ = outline.before(unit.start)
     if (
         line is None

@@ -21,6 +21,7 @@ import logging
 import uuid
 from collections.abc import Awaitable, Sequence
 from time import perf_counter
+from typing import Protocol
 
 import msgspec
 import orjson
@@ -37,7 +38,6 @@ from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.http.paths import PathRules
 from sors_proxy.server.http.relay import break_off, own_headers, relay
 from sors_proxy.server.observe.metrics import Meter
-from sors_proxy.server.observe.recorder import Recorder
 from sors_proxy.server.routes.caching import Lookup, ResponseCache
 from sors_proxy.server.routes.hooks import (
     CompletedResponse,
@@ -60,6 +60,10 @@ class _Outgoing(msgspec.Struct, gc=False):
     headers: CIMultiDict[str]
     body: Upload | BytesPayload
     lookup: Lookup | None
+
+
+class Recorder(Protocol):
+    def record(self, route: str, body: bytes) -> None: ...
 
 
 class _Named(msgspec.Struct):

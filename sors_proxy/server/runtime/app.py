@@ -128,8 +128,8 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         stack.push_async_callback(pipeline.engine.close)
         stack.push_async_callback(pipeline.planning.close)
         if settings.record_file:
-            pipeline.recorder = Recorder(settings.record_file, settings.record_max_bytes)
-            stack.callback(pipeline.recorder.close)
+            pipeline.recorder = recorder = Recorder(settings.record_file, settings.record_max_bytes)
+            stack.callback(recorder.close)
         config = PromptCacheConfig(
             settings.prompt_cache_capacity, settings.prompt_cache_ttl, settings.prompt_cache_max_bytes
         )

@@ -1,0 +1,1 @@
+"""Proposes rules from a log of requests, for the operator to review."""
