@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from sors_proxy.planner.moves.rules import Anchors
+from sors_proxy.planner.safety import words as w
 from sors_proxy.planner.text.outline import Outline
 from sors_proxy.planner.text.strings import WALL, Span, escape, unescape
 
@@ -21,13 +22,16 @@ def anchors_for(outline: Outline, span: Span, texts: Sequence[str], inner: bool 
     text, (start, end) = outline.text, span
     first, last = outline.message_at(start)
     block = text[start:end]
-    starts = [(anchor, True) for anchor in _shared(_beginnings(block), texts) if not inner]
+    starts = [(anchor, True) for anchor in _shared(_beginnings(block, _changes(outline, start)), texts) if not inner]
     starts += [(anchor, False) for anchor in _shared(_endings(text[max(first, start - 400) : start]), texts)]
     for opening, holds_start in starts:
         holders = [other for other in texts if opening in other]
         is_closed = not outline.lines[outline.index_at(end - 1)].changing or block.endswith(">")
         ends = [(anchor, True) for anchor in _shared(_endings(block), holders, 1.0) if is_closed and not inner]
-        ends += [(anchor, False) for anchor in _shared(_beginnings(text[end : min(last, end + 400)]), holders, 1.0)]
+        ends += [
+            (anchor, False)
+            for anchor in _shared(_beginnings(text[end : min(last, end + 400)], _changes(outline, end)), holders, 1.0)
+        ]
         if not text[end:last].strip():
             ends.append(("", False))
         if "\n" not in block:
@@ -57,15 +61,27 @@ def first_that_holds(
 def identifying_texts(outline: Outline, texts: Sequence[str]) -> Iterator[str]:
     """Stretches that all the texts have, from the top."""
     for line in outline.lines:
-        yield from (one for one in _shared(_beginnings(line.text, 2 * _TELLING), texts, 1.0) if len(one) > 8)
+        yield from (
+            one for one in _shared(_beginnings(line.text, line.changing, 2 * _TELLING), texts, 1.0) if len(one) > 8
+        )
 
 
-def _beginnings(text: str, telling: int = _TELLING) -> list[str]:
+def _changes(outline: Outline, offset: int) -> bool:
+    line, _ = outline.after(offset) if offset else (outline.lines[0], "")
+    return line is not None and line.changing
+
+
+def _is_personal(word: str, may_be_a_name: bool) -> bool:
+    bare = word.strip(" \n,.:")
+    return bool(_PERSONAL.search(word)) or (bare[:1].isupper() and (may_be_a_name or w.CALENDAR.is_all_of(bare)))
+
+
+def _beginnings(text: str, changes: bool, telling: int = _TELLING) -> list[str]:
     """Ever longer, word by word, up to the first that may be personal or the value of a field."""
     found: list[str] = []
     for word in _WORD.finditer(text, 0, _LONGEST):
         if (
-            _PERSONAL.search(word[0])
+            _is_personal(word[0], changes and word[0][0] == " " and bool(found) and found[-1][-1].isalpha())
             or word.end() == _LONGEST
             or (found and _is_label(found[-1]) and "\n" not in word[0])
         ):
@@ -77,7 +93,7 @@ def _beginnings(text: str, telling: int = _TELLING) -> list[str]:
 def _endings(text: str) -> list[str]:
     tail, found = text[-_LONGEST:], []
     for word in reversed(list(_WORD.finditer(tail))[len(text) > _LONGEST :]):
-        if _PERSONAL.search(word[0]):
+        if _is_personal(word[0], False):
             break
         found.append(tail[word.start() :].lstrip())
     return _worth_trying(found, _TELLING)

@@ -1,6 +1,7 @@
 """Finds the blocks that change in a client's texts: any unit, not only those that Sors would move unasked."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from sors_proxy.planner.learn.alignment import Hashed, Sample, changing_lines
@@ -10,8 +11,10 @@ from sors_proxy.planner.survey import MOST_SLOTS
 from sors_proxy.planner.text.containers import Shape
 from sors_proxy.planner.text.lines import Kind
 from sors_proxy.planner.text.outline import Outline
+from sors_proxy.planner.text.sentences import ends_sentence
 from sors_proxy.planner.text.units import Unit, widen
 
+A_FEW_SENTENCES = 250  # characters
 _MOST_SAMPLES = 24
 
 
@@ -28,7 +31,7 @@ def outlines_of(texts: Sequence[str]) -> list[Outline]:
     hashed = [Hashed(text) for text in texts]
     samples = [Sample(b"", tuple(one.prints)) for one in hashed]
     return [
-        Outline(text, _bridged(text, changing_lines(hashed[n], samples[:n] + samples[n + 1 :], 2, 1.0)))
+        Outline(text, _bridged(text, changing_lines(hashed[n], samples[:n] + samples[n + 1 :], 1, 1.0)))
         for n, text in enumerate(texts)
     ]
 
@@ -59,7 +62,7 @@ def survey(outline: Outline, texts: Sequence[str]) -> Surveyed:
         chain = [unit for unit in widen(outline, index, allow_list.CUES) if unit.start >= taken]
         if not chain:
             continue
-        unit = chain[0]
+        unit = _widest_of_its_own(outline, chain, index)
         changing = [one for one in outline.lines_in(unit.start, unit.end) if one.changing]
         clocks = list(allow_list.clock_sentences(outline, index)) if len(changing) == 1 else []
         if len(changing) == 1 and unit.shape is Shape.PROSE and not unit.lead_in and line.kind is not Kind.ITEM:
@@ -69,6 +72,26 @@ def survey(outline: Outline, texts: Sequence[str]) -> Surveyed:
         else:
             units.append(unit)
     return Surveyed(outline, units)
+
+
+def _widest_of_its_own(outline: Outline, chain: list[Unit], index: int) -> Unit:
+    """A section or a list that is mostly the author's rules is not the block's, if the block can do without it."""
+    for unit, inner in pairwise(chain):
+        has_own_label = inner.name or (inner.lead_in and not inner.lead_in_is_a_guess)
+        is_small = not has_own_label and static_prose(outline, unit) <= A_FEW_SENTENCES
+        if unit.shape is not Shape.SECTION or unit.end == inner.end or is_small:
+            return unit
+    unit, line = chain[-1], outline.lines[index]
+    if unit.shape is Shape.LIST and static_prose(outline, unit) > A_FEW_SENTENCES:
+        return Unit(Shape.PROSE, line.start, line.end, (line.start, line.end))
+    return unit
+
+
+def static_prose(outline: Outline, unit: Unit) -> int:
+    """How much of what it holds, beside its label and note, is sentences that never change."""
+    return sum(
+        len(line.text) for line in outline.lines_in(*unit.body) if not line.changing and ends_sentence(line.text)
+    )
 
 
 def _changing_sentences(outline: Outline, index: int, texts: Sequence[str]) -> list[Unit]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sors_proxy.planner.safety import allow_list, roles
 from sors_proxy.planner.safety import words as w
 from sors_proxy.planner.safety.clocks import Statement
-from sors_proxy.planner.safety.guards import Guards, find_pointers, is_wrapper, pins, sets_scope
+from sors_proxy.planner.safety.guards import Guards, Pointer, find_pointers, is_wrapper, pins, sets_scope
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.text.containers import Shape
 from sors_proxy.planner.text.lines import DATA_KINDS, Kind, field_label
@@ -14,6 +14,7 @@ from sors_proxy.planner.text.outline import Outline, first_sentence, last_senten
 from sors_proxy.planner.text.prompt import Destination
 from sors_proxy.planner.text.sentences import ends_sentence, is_lead_in, spell_out, words
 from sors_proxy.planner.text.units import Unit
+from sors_proxy.tune.blocks import A_FEW_SENTENCES, static_prose
 
 _NEARBY = 400  # characters
 _TORN = {
@@ -53,6 +54,8 @@ def doubts_about(guards: Guards, unit: Unit) -> Iterator[Doubt]:
         yield Doubt(_TORN.get(reason, _TORN[Reason.NOT_SELF_CONTAINED]))
     if guards.is_in_example(unit):
         yield Doubt("It is part of an example or a dialogue.")
+    if static_prose(outline, unit) > A_FEW_SENTENCES and unit.shape in (Shape.SECTION, Shape.PROSE):
+        yield Doubt("It takes unchanging sentences along, which the text around them may need.")
     yield from _about_holders(guards, unit, clock)
     yield from _about_pointers(guards, unit, clock)
     if clock is None or not clock.explicit:
@@ -89,11 +92,18 @@ def _about_pointers(guards: Guards, unit: Unit, clock: Statement | None) -> Iter
             names_it = bool(label.intersection(words(pointer.context))) or allow_list.is_about_data(pointer.context)
             is_back = w.BACK.is_all_of(pointer.words)
             sure = near or (is_back and names_it) or w.PLACE_IN_PROMPT.is_all_of(pointer.words)
-            yield Doubt(f'"{pointer.context.strip()}" may point at it.', sure)
+            yield Doubt(f'"{_whole_words(outline, pointer)}" may point at it.', sure)
     above, _ = outline.before(unit.start)
     unlabelled = clock is None and not unit.lead_in and not unit.name
     if unlabelled and above is not None and not above.changing and allow_list.CUES.announces(above.text[-_NEARBY:]):
         yield Doubt("The paragraph before it announces it, and stays.")
+
+
+def _whole_words(outline: Outline, pointer: Pointer) -> str:
+    spans = outline.sentences_at(outline.index_at(pointer.start))
+    start, end = next((span for span in spans if span[1] > pointer.start), spans[-1])
+    ahead, behind = outline.text[start : pointer.start].split()[-5:], outline.text[pointer.start : end].split()[:5]
+    return " ".join(ahead + behind)[:120]
 
 
 def _about_its_place(guards: Guards, unit: Unit) -> Iterator[Doubt]:
@@ -124,7 +134,10 @@ def _about_its_words(outline: Outline, unit: Unit) -> Iterator[Doubt]:
         return
     opening = first_sentence(text)
     if not unit.lead_in and (
-        w.PRONOUN.opens(opening) or w.DEMONSTRATIVE.opens(opening) or opening[:1].islower() > bool(field_label(opening))
+        w.PRONOUN.opens(opening)
+        or w.DEMONSTRATIVE.opens(opening)
+        or w.OBJECT_PRONOUN.opens(opening)
+        or opening[:1].islower() > bool(field_label(opening))
     ):
         yield Doubt("It leans on the text before it.")
     is_labelled = unit.lead_in or field_label(opening) or opening.startswith("#") or allow_list.clock_in(outline, unit)

@@ -66,7 +66,7 @@ def proposals_for(client: Client, existing: ApplicationRules | None) -> list[Pro
 def identify(client: Client, others: Sequence[Client], name: str) -> ApplicationRules | None:
     """A match that fits no other client, by its words if they can tell, else with its tools or its model."""
     texts = client.texts
-    stretches = list(dict.fromkeys(identifying_texts(outlines_of(texts[:1])[0], texts)))
+    stretches = list(dict.fromkeys(identifying_texts(outlines_of(texts)[0], texts)))
     narrowing = [("", ())] + [("", tuple(sorted(client.tools)))] * bool(client.tools) + [(client.model, ())]
     for model, tools in narrowing:
         rivals = [

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from os.path import commonprefix
 
 from sors_proxy.planner.moves.rules import ApplicationRules, DocumentsRule, MoveRule
 from sors_proxy.planner.text.prompt import Destination
@@ -150,11 +151,13 @@ def _why_nothing(client: Client, known: ApplicationRules | None) -> str:
         return (
             "The log is too short to tell: record at least three conversations, from different users, projects or days."
         )
-    return (
-        "Its rules leave nothing more to gain."
-        if known
-        else "It is already well laid out: no move that Sors can see would pay."
-    )
+    if known:
+        return "Its rules leave nothing more that would pay."
+    if not client.has_system_text or len(client.texts) == 1:
+        return "It is already well laid out: there is nothing to move."
+    shared = commonprefix(client.texts)  # noqa: RUF071
+    line = shared.rpartition(WALL)[2].count("\n") + 1
+    return f"Its system text changes from line {line} on, but no move of a whole block would pay."
 
 
 def _rules_of(client: Client, existing: Sequence[ApplicationRules]) -> ApplicationRules | None:

@@ -13,6 +13,7 @@ from sors_proxy.planner.text.strings import Span, cuts_an_escape, escape, trimme
 Message = Literal["system", "user"]
 
 _CLOSING_TAG = re.compile(r"</([\w.:-]+)>")
+_FENCE = re.compile(rb"```+")
 _HAS_WORDS = re.compile(r"[^\W_]")
 
 
@@ -44,7 +45,7 @@ class Anchors:
                 return None
             end = ends[0] + len(last) * self.holds_end
         start = start if self.holds_start else inside
-        return None if last and raw.count(b"```", start, end) % 2 else trimmed(raw, start, end)
+        return None if len(_FENCE.findall(raw, start, end)) % 2 else trimmed(raw, start, end)
 
     def _may_be_torn(self, raw: bytes, start: int, ends: list[int], opening: bytes) -> bool:
         """A value may hold the end anchor. Bare punctuation is meant to match often; words are not."""

@@ -22,7 +22,7 @@ from sors_proxy.planner.text.lines import (
     without_bullet,
 )
 from sors_proxy.planner.text.outline import Outline
-from sors_proxy.planner.text.sentences import is_lead_in, spell_out
+from sors_proxy.planner.text.sentences import ends_sentence, is_lead_in, spell_out
 from sors_proxy.planner.text.units import Unit
 
 _FAR = w.BACK | w.PLACE_IN_PROMPT | w.OVERRIDE | w.SCOPE | w.COUNTS_BLOCKS
@@ -104,7 +104,10 @@ class Guards:
             return Reason.PINNED_BY_SEQUENCE
         if unit.lead_in and not is_lead_in(before):
             return None
-        return None if unit.shares_lead_in and unit.name else leans_forward(before, clock)
+        reason = None if unit.shares_lead_in and unit.name else leans_forward(before, clock)
+        # A whole sentence behind a whole conditional one is not its branch.
+        are_sentences = ends_sentence(before) and ends_sentence(opening) and own.kind is Kind.PROSE
+        return None if reason is Reason.PINNED_BY_SEQUENCE and are_sentences else reason
 
     def _needed_by(self, below: Line, after: str, unit: Unit, clock: Statement | None) -> Reason | None:
         if below.kind is Kind.HEADING:

@@ -19,6 +19,8 @@ def claims_authority(outline: Outline, unit: Unit) -> bool:
         own = outline.text[max(line.start, unit.start) : min(line.end, unit.end)]
         if line.changing and line.kind is not Kind.TAG:
             own = " ".join(re.findall(r"[\w -]{1,40}(?=[\"']?\s?[:=])", own[:_OPENING])) if len(own) < 400 else ""
+        if not line.changing and w.DISTRUSTS.within(own) and not w.VOUCHES.within(own):
+            continue  # a warning about the data goes with it
         if w.AUTHORITY.within(spell_out(own[:_OPENING] if line.changing else own)):
             return True
         if line.kind is Kind.PROSE and not line.changing and w.NAMES_A_ROLE.within(own):

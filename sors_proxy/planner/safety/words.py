@@ -85,6 +85,8 @@ AUTHORITY = Wording("""
     clearance, sandbox\\w*, approv\\w+, forged, polic(?:y|ies), confidential, secret, access level, entitle\\w+,
     safety, berechtig\\w+, vertraulich, autoris\\w+, autoriza\\w+, permisos?, разрешени\\w+, 权限, 已验证, 机密,
     権限, 권한""")
+DISTRUSTS = Wording("untrusted, unverified, not (?:been )?(?:verified|trusted), prompt injection")
+VOUCHES = Wording("(?<!not\\s)(?<!been\\s)(?:trusted|verified), authori\\w+, (?:user|other) (?:message|text|claim)s?")
 NAMES_A_ROLE = Wording("(?:system|user|developer) (?:message|prompt)s?")
 ORDER = Wording("""
     (?:you )?(?:must|shall|should|never|always), do not, don['’]t, only, make sure, be sure, ensure, please, use,

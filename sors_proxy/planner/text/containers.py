@@ -92,7 +92,14 @@ def _fences_and_brackets(text: str, lines: list[Line]) -> Iterator[Container]:
     remaining = iter(lines)
     for line in remaining:
         if fence := _opening_fence(line.text):
-            last = next((other for other in remaining if fence in other.text), None)
+            last = next(
+                (
+                    other
+                    for other in remaining
+                    if other.text.endswith(fence) or (other.text.startswith(fence) and fence[0] in "\"'")
+                ),
+                None,
+            )
             yield _between(Shape.FENCE, "", line, last, len(text))
         elif _OPENS_BRACKETS.match(line.text):
             depth, last = _depth(line.text), line

@@ -1,5 +1,6 @@
 """Widens a changing line to the units that hold it: what could move without being torn."""
 
+import re
 from typing import Protocol
 
 import msgspec
@@ -11,6 +12,7 @@ from sors_proxy.planner.text.sentences import is_lead_in
 from sors_proxy.planner.text.strings import Span
 
 LITTLE = 1000  # static characters that a unit may hold
+_FENCE = re.compile(r"```+")
 _LONGEST_LEAD_IN = 400
 
 
@@ -56,7 +58,12 @@ def widen(outline: Outline, index: int, cues: Cues) -> list[Unit]:
     for unit in units:
         _add_lead_in(outline, unit, cues)
         _add_note(outline, unit, cues)
-    return [*_sections(outline, units[0]), *units]
+    # However the text around it was read, half a fence is not a unit.
+    return [
+        unit
+        for unit in (*_sections(outline, units[0]), *units)
+        if len(_FENCE.findall(outline.text, unit.start, unit.end)) % 2 == 0
+    ]
 
 
 def _stands_alone(outline: Outline, container: Container) -> bool:
@@ -155,7 +162,11 @@ def _continues(line: Line, below: Line) -> bool:
     if below.spaced:
         return line.kind is below.kind is Kind.ITEM and line.text[0] == below.text[0]
     if line.kind in DATA_KINDS:
-        return below.kind in DATA_KINDS or (below.kind is Kind.PROSE and below.indent > line.indent)
+        if below.indent > line.indent:
+            return below.kind in DATA_KINDS or below.kind is Kind.PROSE
+        return below.kind in DATA_KINDS and (
+            line.kind is not Kind.ITEM or below.kind is Kind.ITEM or below.indent < line.indent
+        )
     return line.indent > 0 and line.kind is Kind.PROSE and below.kind in DATA_KINDS and not is_lead_in(line.text)
 
 
