@@ -59,7 +59,7 @@ class Finder:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.applications = Applications(options.max_fingerprints)
-        self._rechecker = Rechecker()
+        self._rechecker = Rechecker(options.into_turn)
 
     def read(self, subject: Subject) -> Reading:
         raw = subject.text.raw

@@ -27,7 +27,8 @@ class Check(Enum):
 
 
 class Rechecker:
-    def __init__(self) -> None:
+    def __init__(self, values_leave: bool) -> None:
+        self._values_leave = values_leave
         # The same values come back. This is only a cache, so any thread may write to it.
         self._verdicts: dict[bytes, Check | Reason] = {}
 
@@ -44,7 +45,7 @@ class Rechecker:
             key = fingerprint(b"%b%d %b" % (template.id, index, content))
             if (verdict := self._verdicts.get(key)) is None:
                 try:
-                    verdict = _check_unit(slot, raw, start, end) if slot else _check_loose(template, index, content)
+                    verdict = _check_unit(slot, raw, start, end, self._values_leave) if slot else _check_loose(template, index, content)
                 except ValueError:  # a cut through an escape
                     verdict = Check.MISFIT
                 if len(self._verdicts) >= _MOST_VERDICTS:
@@ -59,7 +60,7 @@ class Rechecker:
         return refusal, tuple(keeping)
 
 
-def _check_unit(slot: Slot, raw: bytes, start: int, end: int) -> Check:
+def _check_unit(slot: Slot, raw: bytes, start: int, end: int, values_leave: bool) -> Check:
     """The unit is parsed by itself, and must be the same kind of thing as before."""
     ahead, body, behind = (
         unescape(raw[start - slot.ahead : start]),
@@ -81,7 +82,7 @@ def _check_unit(slot: Slot, raw: bytes, start: int, end: int) -> Check:
             return Check.GOOD
         allowed = look_up(outline, unit)
         if allowed is not None and (allowed.content, allowed.must_advance) == (slot.content, slot.must_advance):
-            leaves = not slot.may_leave or allowed.clock or roles.may_leave(outline, unit)
+            leaves = not (values_leave and slot.may_leave) or allowed.clock or roles.may_leave(outline, unit)
             return Check.GOOD if leaves else Check.KEEPS_ROLE
     return Check.MISFIT
 

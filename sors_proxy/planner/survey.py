@@ -103,9 +103,7 @@ class Survey:
     def _judge(self, unit: Unit) -> Judged:
         allowed, landing = look_up(self.outline, unit), self._landing(unit)
         if allowed is None:
-            torn = self._guards.refusal(unit, None, landing)
-            said = torn if torn and torn is not Reason.UNKNOWN_LANGUAGE else Reason.NOT_SELF_CONTAINED
-            return Judged(unit, None, said, landing)
+            return Judged(unit, None, self._guards.torn(unit, None) or Reason.NOT_SELF_CONTAINED, landing)
         refusal = self._as_part_of_user_text(unit, allowed) if self._context else None
         refusal = refusal or self._guards.refusal(unit, allowed.clock, landing)
         return Judged(unit, allowed, refusal or (Reason.NO_GAIN if landing < unit.end else None), landing)

@@ -26,7 +26,7 @@ class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Hashed:
     """A text's lines that are not blank. One that is much of the text counts by its sentences."""
 
-    __slots__ = ("line_count", "numbers", "opening", "prints", "sizes")
+    __slots__ = ("_by_size", "line_count", "numbers", "opening", "prints", "sizes")
 
     def __init__(self, text: str) -> None:
         data = text.encode()
@@ -42,10 +42,11 @@ class Hashed:
             self.numbers = [number for number, parts in zip(self.numbers, cut, strict=True) for _ in parts]
             pieces = list(chain.from_iterable(cut))
             self.sizes = list(map(len, pieces))
+        self._by_size = sorted(range(len(pieces)), key=self.sizes.__getitem__)
         self.prints = [sha256(piece).digest()[:8] for piece in pieces]
 
     def longest(self, count: int) -> list[bytes]:
-        return [line for _, line in sorted(zip(self.sizes, self.prints, strict=True))[-count:]]
+        return [self.prints[index] for index in self._by_size[-count:]]
 
     def share_in(self, known: frozenset[bytes]) -> float:
         common = sum([size for size, line in zip(self.sizes, self.prints, strict=True) if line in known])

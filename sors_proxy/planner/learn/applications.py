@@ -12,7 +12,7 @@ from sors_proxy.planner.learn.templates import Template
 from sors_proxy.planner.text.strings import fingerprint
 
 _SAMPLES, _TEMPLATES, _VISITS = 8, 4, 64
-_LINES_INDEXED, _LINES_LOOKED_UP = 6, 12
+_LINES_INDEXED, _LINES_LOOKED_UP = 4, 12
 _END = 64  # bytes at either end of a text that hint at its application
 _SHARING = 4  # applications under one key
 _MOST_PATIENCE = 4096
@@ -47,7 +47,7 @@ class Application:
         self.decision = UNDECIDED
         self.lasts = False  # a conversation has gone on with the same text
         self.sampled = self.barren = self.matched = self.unreviewed = self.reviews = 0
-        self.patience = 4  # texts that may fit a template before one is aligned again
+        self.patience = 8  # texts that may fit a template before one is aligned again
 
     @property
     def is_worth_parsing(self) -> bool:
@@ -69,7 +69,7 @@ class Application:
             self.known = frozenset().union(*[sample.lines for sample in self.samples])
             self.sampled += 1
             if self.matched >= self.patience:
-                self.matched, self.patience = 0, min(4 * self.patience, _MOST_PATIENCE)
+                self.matched, self.patience = 0, min(8 * self.patience, _MOST_PATIENCE)
         if (template := finding.template) is not None:
             if {slot.key for slot in template.slots} - {slot.key for one in self.templates for slot in one.slots}:
                 self.reviews = 2
