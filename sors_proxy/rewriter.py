@@ -10,7 +10,7 @@ import msgspec
 
 from sors_proxy.apis import Api, ParsedBody
 from sors_proxy.apis.wire import CannotSplice, Chunks, Edit, splice
-from sors_proxy.planner import Lesson, Planner, Reason
+from sors_proxy.planner import Lesson, Plan, Planner, Reason
 from sors_proxy.planner.moves.tags import CLOSING_TAG, follow_tags
 from sors_proxy.rules_file import read_rules
 from sors_proxy.settings import Settings
@@ -24,11 +24,14 @@ _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, CannotSplice)
 class Draft:
     """One request on its way through the rewriter."""
 
-    __slots__ = ("api", "body", "findings", "lessons", "outcome", "parsed", "rules", "settled", "turn_would_help")
+    __slots__ = (
+        "api", "body", "findings", "lessons", "outcome", "parsed", "plan", "rules", "settled", "turn_would_help",
+    )  # fmt: skip
 
     def __init__(self, api: Api, body: bytes) -> None:
         self.api, self.body = api, body
         self.parsed: ParsedBody | None = None
+        self.plan: Plan | None = None  # of its last prompt
         self.outcome = Reason.NO_GAIN
         self.settled = False  # it goes as it came
         self.turn_would_help = False
@@ -129,7 +132,7 @@ class Rewriter:
             for prompt in (
                 draft.parsed.prompts if options.auto_detect or options.into_turn or self.planner.rules else ()
             ):
-                plan = self.planner.plan(prompt, caller)
+                draft.plan = plan = self.planner.plan(prompt, caller)
                 if plan.outcome is Reason.REORDERED or draft.outcome is Reason.NO_GAIN:
                     draft.outcome = plan.outcome
                 draft.turn_would_help |= plan.turn_would_help

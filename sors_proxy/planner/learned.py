@@ -32,6 +32,8 @@ def lay_out(request: Request) -> Memory:
 
     context = last.context if request.steady else system.template.id if system and system.template else request.whole
     user = None if request.continued else _read_user(request, context)
+    if (own := system if request.system else user) is not None and own.findings:
+        plan.group = own.application.id if own.application else own.findings[-1].application
     query_size = _query_size(request, user) if system and system.template else -1
     decision, edits = _choose_for_system(request, system, same, query_size) if system else (UNDECIDED, UNEDITED)
     edits = same.edits if same else edits

@@ -49,6 +49,7 @@ class Planner:
             bool(prompt.tools) and self.prints_tools_first(prompt.model),
             self.explain,
         )
+        request.plan.opening = lesson.scope + tools.names + (request.whole or prompt.turn(0).identity)
         memory = (follow_rules(request, self.rules) if self.rules else None) or lay_out(request)
         if prompt.conversational:
             lesson.history, lesson.memory, lesson.steady = request.key, memory, request.steady

@@ -22,6 +22,8 @@ class Plan(msgspec.Struct, gc=False):
     lesson: Lesson | None = None
     turn_would_help: bool = False
     application: str = ""  # the name of the rules that matched
+    group: bytes = b""  # the learned application of its opening text, if that was read
+    opening: bytes = b""  # the same for requests with one scope, tools and system text, or else first message
     rules: tuple[tuple[str, bool], ...] = ()  # each rule that was tried, and whether it fired
     # Each slot that was found, as escaped text, and what became of it. Filled only on request.
     findings: tuple[tuple[bytes, Reason], ...] = ()
