@@ -2,6 +2,7 @@
 
 import logging
 import re
+from contextlib import suppress
 from fnmatch import translate
 from pathlib import Path
 from traceback import format_tb
@@ -14,6 +15,7 @@ from sors_proxy.planner import Lesson, Plan, Planner, Reason
 from sors_proxy.planner.moves.tags import CLOSING_TAG, follow_tags
 from sors_proxy.rules_file import read_rules
 from sors_proxy.settings import Settings
+from sors_proxy.shortcuts import Shortcuts
 
 log = logging.getLogger("sors")
 
@@ -25,12 +27,15 @@ class Draft:
     """One request on its way through the rewriter."""
 
     __slots__ = (
-        "api", "body", "findings", "lessons", "outcome", "parsed", "plan", "rules", "settled", "turn_would_help",
+        "api", "body", "findings", "lessons", "model", "outcome", "parsed", "plan", "ready", "rules", "settled",
+        "turn_would_help",
     )  # fmt: skip
 
     def __init__(self, api: Api, body: bytes) -> None:
         self.api, self.body = api, body
         self.parsed: ParsedBody | None = None
+        self.model = ""
+        self.ready: Chunks | None = None  # the body to forward, if a shortcut has spared the parsing and planning
         self.plan: Plan | None = None  # of its last prompt
         self.outcome = Reason.NO_GAIN
         self.settled = False  # it goes as it came
@@ -38,11 +43,6 @@ class Draft:
         self.findings: tuple[tuple[bytes, Reason], ...] = ()
         self.rules: tuple[tuple[str, bool], ...] = ()  # each rule that was tried, and whether it fired
         self.lessons: list[Lesson] = []  # to be learned once the engine has accepted the request
-
-    @property
-    def model(self) -> str:
-        model = self.parsed.envelope.model if self.parsed else None
-        return model if isinstance(model, str) else ""
 
     @property
     def conversation(self) -> bytes:
@@ -62,6 +62,16 @@ class Draft:
             newest = prompt.turn(prompt.turn_count - 1).texts if prompt.turn_count else ()
             size += sum(len(text.raw) for text in (*prompt.system, *newest))
         return size
+
+    def add(self, plan: Plan) -> None:
+        if plan.outcome is Reason.REORDERED or self.outcome is Reason.NO_GAIN:
+            self.outcome = plan.outcome
+        self.plan = plan
+        self.turn_would_help |= plan.turn_would_help
+        self.findings += plan.findings
+        self.rules += plan.rules
+        if plan.lesson is not None and len(self.lessons) < _MOST_LESSONS:
+            self.lessons.append(plan.lesson)
 
     def settle(self, outcome: Reason) -> None:
         self.outcome, self.settled, self.lessons = outcome, True, []
@@ -85,6 +95,7 @@ class Rewriter:
         self.planner = Planner(settings.planner_options(), explain)
         names = "|".join(translate(name.replace("[", "[[]")) for name in settings.skip_models)
         self._skipped = re.compile(names, re.IGNORECASE) if names else None
+        self._shortcuts = Shortcuts(self.planner)
         self._rules_file = settings.rules_file
         self.load_rules()
 
@@ -92,6 +103,7 @@ class Rewriter:
         """Raises ConfigurationError for a bad file, and then keeps the rules that it had."""
         if self._rules_file:
             self.planner.rules = read_rules(Path(self._rules_file))
+            self._shortcuts.clear()
 
     @property
     def rule_names(self) -> list[str]:
@@ -99,16 +111,24 @@ class Rewriter:
 
     def rewrite(self, api: Api, body: bytes) -> tuple[Draft, bytes]:
         """All in one, for a request that is taken to be accepted."""
-        draft = self.open(api, body)
+        draft = self.open(api, body, caller=b"")
         forwarded = b"".join(self.plan(draft))
         self.learn(draft.lessons)
         return draft, forwarded
 
-    def open(self, api: Api, body: bytes, opted_out: bool = False) -> Draft:
-        """Parse the body and follow its tags. Nothing is learned yet: a cached response may make planning needless."""
+    def open(self, api: Api, body: bytes, opted_out: bool = False, caller: bytes | None = None) -> Draft:
+        """Parse the body and follow its tags. Nothing is learned yet: a cached response may make planning needless.
+
+        With the `caller`, a known body may be planned at once instead, without being parsed.
+        """
         draft, options = Draft(api, body), self.planner.options
         try:
-            draft.parsed = api.parse(body)
+            if caller is not None and not opted_out and (taken := self._shortcuts.take(api, body, caller)):
+                plan, draft.model, draft.ready = taken
+                draft.add(plan)
+                return draft
+            draft.parsed = parsed = api.parse(body)
+            draft.model = model if isinstance(model := parsed.envelope.model, str) else ""
             if opted_out or (self._skipped and self._skipped.match(draft.model)):
                 draft.settle(Reason.OPTED_OUT)
             elif options.tags and CLOSING_TAG.search(body):
@@ -122,7 +142,7 @@ class Rewriter:
     def plan(self, draft: Draft, caller: bytes = b"") -> Chunks:
         """Changes nothing but the draft, so it may run in a thread."""
         if draft.settled or draft.parsed is None:
-            return [draft.body]
+            return draft.ready or [draft.body]
         options = self.planner.options
         if not draft.parsed.prompts:
             draft.outcome = Reason.LAYOUT_DEPENDENT
@@ -132,15 +152,12 @@ class Rewriter:
             for prompt in (
                 draft.parsed.prompts if options.auto_detect or options.into_turn or self.planner.rules else ()
             ):
-                draft.plan = plan = self.planner.plan(prompt, caller)
-                if plan.outcome is Reason.REORDERED or draft.outcome is Reason.NO_GAIN:
-                    draft.outcome = plan.outcome
-                draft.turn_would_help |= plan.turn_would_help
-                draft.findings += plan.findings
-                draft.rules += plan.rules
-                if plan.lesson is not None and len(draft.lessons) < _MOST_LESSONS:
-                    draft.lessons.append(plan.lesson)
-            return draft.chunks()
+                draft.add(self.planner.plan(prompt, caller))
+            chunks = draft.chunks()
+            if draft.plan is not None and draft.plan.gaps is not None and not draft.settled:
+                with suppress(CannotSplice):
+                    self._shortcuts.note(draft.api, draft.body, caller, draft.parsed, draft.plan)
+            return chunks
         except Exception as error:  # a rewrite never fails a request
             draft.settle(_blame(error))
             return [draft.body]

@@ -27,7 +27,8 @@ MAY_IMPORT = {
     "values": set(),
     "settings": {*CORE, *COMMON},
     "rules_file": {*CORE, "errors"},
-    "rewriter": {*CORE, *COMMON, "rules_file"},
+    "shortcuts": CORE,
+    "rewriter": {*CORE, *COMMON, "rules_file", "shortcuts"},
     "client": {"errors"},
     **{tool: {*CORE, *COMMON, *TOOLS, "rewriter", "rules_file", "client"} for tool in TOOLS},
     "server": CORE,  # the record of a request, which all four folders share

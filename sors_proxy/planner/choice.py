@@ -18,6 +18,7 @@ def choose(request: Request, reading: Reading, template: Template, visit: Visit)
     reading.findings[0].visit = visit
     decision = UNDECIDED if application is None else application.decision
     if application is not None and application.is_due_for_review:
+        application.begin_review()
         visits, options = [*application.visits.copy(), visit], request.options
         unvisited = {sample.whole for sample in application.samples} - {one.whole for one in visits[:-1]}
         ledger = Ledger(visits, (template, *application.templates), request.tools_first, unvisited)

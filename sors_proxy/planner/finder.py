@@ -12,6 +12,7 @@ from sors_proxy.planner.learn.templates import Template, accounts_for, locate
 from sors_proxy.planner.moves.mover import reorder
 from sors_proxy.planner.options import Options
 from sors_proxy.planner.recheck import Rechecker
+from sors_proxy.planner.safety.allow_list import may_hold_a_header
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.shuffles import LEAST_ORDERS, settle
 from sors_proxy.planner.survey import Survey
@@ -130,6 +131,7 @@ class Finder:
 
     def _align(self, application: Application, subject: Subject, hashed: Hashed, sample: Sample) -> Reading:
         options, finding = self.options, Finding(application.id, sample=sample)
+        application.begin_aligning()
         earlier = [one for one in application.samples if one.whole != sample.whole]
         reading = Reading(subject, Reason.NO_GAIN, [finding], application)
         if len(earlier) + 1 < max(2, options.min_hits):
@@ -154,7 +156,14 @@ class Finder:
         if application.is_worth_parsing:
             finding.parsed = True
             context = None if subject.is_system else subject.elsewhere
-            self._survey(subject, Survey(outline_of(hashed), context, options.reorder_documents), reading)
+            # Most user text has no header, and its query matters only to values from elsewhere.
+            if (
+                subject.is_system
+                or options.into_turn
+                or options.reorder_documents
+                or may_hold_a_header(subject.text.chars)
+            ):
+                self._survey(subject, Survey(outline_of(hashed), context, options.reorder_documents), reading)
         # A value that has come often looks static, but its slot is still one.
         if (fitted := self._first_fit(application, subject)) and _keys(fitted.template) - _keys(reading.template):
             fitted.findings, fitted.reorders = [Finding(application.id, sample=sample)], reading.reorders
@@ -162,7 +171,14 @@ class Finder:
         return reading
 
     def _survey(self, subject: Subject, survey: Survey, reading: Reading) -> None:
-        drafted = draft_template(subject.text, survey, subject.scope, self.options.min_block_length, subject.is_system)
+        drafted = draft_template(
+            subject.text,
+            survey,
+            subject.scope,
+            self.options.min_block_length,
+            subject.is_system,
+            self.options.into_turn,
+        )
         if drafted is None or (checked := self._rechecker.check(drafted[0], subject.text.raw, drafted[1])) is None:
             return
         template = drafted[0]

@@ -56,6 +56,10 @@ def lay_out(request: Request) -> Memory:
         plan.note(Reason(last.outcome))
     if plan.turn_would_help and plan.outcome is Reason.NO_GAIN:
         plan.outcome = Reason.TURN_WOULD_HELP
+    if system is not None and not (edits.reorders or request.explain or plan.rules):
+        # Text that changes and stays is checked on every request, as a template's slots are if more than digits differ.
+        only_slots = system.template is None or len(system.template.slots) == len(system.gaps)
+        plan.gaps = system.gaps if only_slots else None
     application = system.findings[0].application if system and system.template else last.application
     outcome = "" if plan.outcome is Reason.REORDERED or plan.outcome is Reason.LEARNING else plan.outcome
     return Memory(

@@ -13,10 +13,11 @@ from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.survey import look_up, units_around
 from sors_proxy.planner.text.containers import Shape
 from sors_proxy.planner.text.outline import Outline, first_sentence, last_sentence
-from sors_proxy.planner.text.strings import WALL, Span, fingerprint, unescape
+from sors_proxy.planner.text.strings import MESSAGE_BREAK, WALL, Span, fingerprint, skip_space, unescape
 from sors_proxy.planner.text.units import Unit
 
 _ENDS_READ = 600  # of a long gap that stays
+_ENCLOSED = (Shape.ELEMENT, Shape.MARKERS, Shape.RULED)
 _MOST_VERDICTS = 4096
 
 
@@ -42,10 +43,16 @@ class Rechecker:
             if form_of(content) == template.gaps[index].form:
                 continue
             slot = next((slot for slot in template.slots if slot.gap == index), None)
+            if slot and not self._values_leave and _stays_enclosed(slot, raw, end, content):
+                continue
             key = fingerprint(b"%b%d %b" % (template.id, index, content))
             if (verdict := self._verdicts.get(key)) is None:
                 try:
-                    verdict = _check_unit(slot, raw, start, end, self._values_leave) if slot else _check_loose(template, index, content)
+                    verdict = (
+                        _check_unit(slot, raw, start, end, self._values_leave)
+                        if slot
+                        else _check_loose(template, index, content)
+                    )
                 except ValueError:  # a cut through an escape
                     verdict = Check.MISFIT
                 if len(self._verdicts) >= _MOST_VERDICTS:
@@ -58,6 +65,14 @@ class Rechecker:
             elif slot and verdict is Check.KEEPS_ROLE:
                 keeping.append(slot.key)
         return refusal, tuple(keeping)
+
+
+def _stays_enclosed(slot: Slot, raw: bytes, end: int, content: bytes) -> bool:
+    """Data between a static opening and closing line is whole, whatever it says, unless it holds that closing line."""
+    if slot.content is not Content.DATA or slot.shape not in _ENCLOSED or not slot.ahead:
+        return False
+    closing = raw[skip_space(raw, end, end + slot.behind) : end + slot.behind].partition(rb"\n")[0]
+    return bool(closing) and closing not in content and MESSAGE_BREAK not in content
 
 
 def _check_unit(slot: Slot, raw: bytes, start: int, end: int, values_leave: bool) -> Check:

@@ -1,5 +1,7 @@
 """One request while it is planned: its prompt, the conversation that it continues, and the plan so far."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from sors_proxy.planner.knowledge import Knowledge, Lesson
@@ -8,7 +10,7 @@ from sors_proxy.planner.learn.tools import ToolSet
 from sors_proxy.planner.options import Options
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.text.prompt import Prompt, newest_input
-from sors_proxy.planner.text.strings import fingerprint, joined
+from sors_proxy.planner.text.strings import Span, fingerprint, joined
 
 NO_MEMORY = Memory()
 _MOST_GROWTH = 32 << 10  # that one step counts for: what is larger is mostly an image, which costs few tokens
@@ -25,6 +27,7 @@ class Plan(msgspec.Struct, gc=False):
     group: bytes = b""  # the learned application of its opening text, if that was read
     opening: bytes = b""  # the same for requests with one scope, tools and system text, or else first message
     rules: tuple[tuple[str, bool], ...] = ()  # each rule that was tried, and whether it fired
+    gaps: Sequence[Span] | None = None  # of the system text, if other digits in them would not change the plan
     # Each slot that was found, as escaped text, and what became of it. Filled only on request.
     findings: tuple[tuple[bytes, Reason], ...] = ()
 

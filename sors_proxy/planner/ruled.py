@@ -19,11 +19,11 @@ from sors_proxy.planner.text.prompt import Destination
 from sors_proxy.planner.text.strings import (
     BLANK_LINE,
     MESSAGE_BREAK,
+    Part,
     Text,
     cuts_an_escape,
     escape,
     fingerprint,
-    unescape,
 )
 from sors_proxy.planner.tool_order import steady_tools
 
@@ -53,7 +53,9 @@ def _matching(request: Request, applications: Sequence[ApplicationRules]) -> App
     admitted = [rules for rules in applications if rules.admits(prompt.model, request.tools.listed)]
     # A client that sends no system text is known by its first user message.
     texts = prompt.system or prompt.turn(0).texts[:1]
-    spelled = [text.plainly_spelled() for text in texts] if admitted else ()
+    spelled = (
+        [text.plainly_spelled(any(rules.beyond_ascii for rules in admitted)) for text in texts] if admitted else ()
+    )
     for rules in admitted:
         if any(rules.escaped_match in raw for raw in spelled):
             return rules
@@ -70,13 +72,15 @@ def _lay_out_system(request: Request, rules: ApplicationRules, fired: set[str]) 
     prompt, found, base = request.prompt, [], 0
     listed = [rule for rule in rules.moves if rule.message == "system"]
     for text in prompt.system:
-        text.respell()
+        text.respell(rules.beyond_ascii)
         _order_documents(request, text, [rule for rule in rules.documents if rule.message == "system"], fired)
         found += [(listed.index(rule), one) for rule, one in _locate(text, listed, base, fired, prompt.stored)]
         base += len(text.raw) + len(MESSAGE_BREAK)
     if found:
         moves = [one for _, one in sorted(found, key=lambda pair: pair[0])]
         placed = with_homes(prompt, moves, (), request.newest, tagged_query_size(request))
+        if not rules.has_digits and len(listed) == len(rules.rules):
+            request.plan.gaps = sorted((one.start, one.end) for one in moves)
         if move(prompt, prompt.system, placed, request.options.annotate):
             request.plan.outcome = Reason.REORDERED
 
@@ -91,13 +95,13 @@ def _lay_out_user_messages(request: Request, rules: ApplicationRules, fired: set
         fired.update(rule.name for rule in documents)
     elif documents and newest.role == "user" and newest.texts:
         identity = newest.identity
-        newest.texts[0].respell()
+        respelled = newest.texts[0].respell(rules.beyond_ascii)
         if reorders := _order_documents(request, newest.texts[0], documents, fired):
-            rewritten = (Rewritten(request.newest, identity, Edits(reorders), respelled=True),)
+            rewritten = (Rewritten(request.newest, identity, Edits(reorders), respelled),)
     listed = [rule for rule in rules.moves if rule.message == "user"]
     for turn in map(prompt.turn, range(prompt.turn_count) if listed else ()):
         for text in turn.texts if turn.role == "user" and turn.identity else ():
-            text.respell()
+            text.respell(rules.beyond_ascii)
             moves = [one for _, one in _locate(text, listed, 0, fired)]
             if moves and move(prompt, [text], moves, request.options.annotate):
                 request.plan.outcome = Reason.REORDERED
@@ -138,8 +142,9 @@ def _closing_words(raw: bytes, after: int) -> int:
 
 @lru_cache(maxsize=256)
 def _size_of_closing_words(ending: bytes, in_fence: bool) -> int:
-    text = "```\n" * in_fence + "\n" + unescape(ending)
-    return len(escape(text[end_of_system_text(Outline(text), 0) :])) if text.strip() else 0
+    opening, text = "```\n" * in_fence + "\n", Text([Part(ending)])
+    landing = end_of_system_text(Outline(opening + text.chars), 0) - len(opening)
+    return len(ending) - text.byte_offsets([landing])[landing] if landing >= 0 and text.chars.strip() else 0
 
 
 def _order_documents(

@@ -18,7 +18,8 @@ class Exchange:
     """One request and its response."""
 
     __slots__ = (
-        "api", "awaits_body", "cache", "complete", "first_byte", "held", "idle", "lessons", "model", "outcome",
+        "api", "awaits_body", "cache", "caller",
+        "complete", "first_byte", "held", "idle", "lessons", "model", "outcome",
         "planning", "request_id", "response", "started", "status", "task", "timed_out", "turn_would_help", "upload",
         "usage",
     )  # fmt: skip
@@ -37,6 +38,7 @@ class Exchange:
         self.complete = False
         self.outcome = Reason.REFUSED
         self.cache = self.model = self.request_id = ""
+        self.caller = b""  # whose lessons it reads, and adds to
         self.turn_would_help = False
         self.lessons: list[Lesson] = []  # what the planner learns if the engine accepts it
         self.planning = self.first_byte = 0.0

@@ -6,8 +6,23 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sors_proxy.apis import CHAT
 from sors_proxy.planner.text.strings import Part, Text, unescape
-from tests.prompts import MANUAL, Bench, assistant, chat, ident, part, stamp, system, text_of, tools, user, words
+from tests.prompts import (
+    MANUAL,
+    Bench,
+    assistant,
+    chat,
+    clocked,
+    ident,
+    part,
+    stamp,
+    system,
+    text_of,
+    tools,
+    user,
+    words,
+)
 
 quick = settings(
     max_examples=120, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -114,6 +129,32 @@ def test_a_remembered_template_gives_the_layout_that_a_fresh_reading_would(templ
     for n in range(9):
         request = chat(system(f"{fill(template, n)}\n\n{MANUAL}"), user("Hi"))
         assert remembering.send(request) == parsing.send(request)
+
+
+@quick
+@given(
+    texts(),
+    st.lists(st.sampled_from(["Hi", 'Say "x"', "a\nb", "é/\\", "<static>a</static>", "Hi"]), min_size=40, max_size=40),
+    OPTIONS,
+)
+def test_a_shortcut_gives_what_the_long_way_would(template, questions, options):
+    short, long = Bench(**options), Bench(**options)
+    for n, asked in enumerate(questions):
+        text = f"{template}\n\n{MANUAL}".replace("@T", stamp(n // 2)).replace("@I", f"{n:06}")
+        body = json.dumps(chat(system(text), user(asked), echo=n == 35)).encode()
+        draft = long.rewriter.open(CHAT, body)
+        forwarded = b"".join(long.rewriter.plan(draft))
+        long.rewriter.learn(draft.lessons)
+        assert (short.raw(body), short.outcome) == (forwarded, draft.outcome)
+
+
+def test_a_known_body_is_not_parsed_unless_more_than_its_question_differs():
+    bench = Bench()
+    bench.learn(clocked, 30)
+    assert bench.draft.parsed is None and bench.outcome == "reordered"
+    body = json.dumps(clocked(30)).encode()
+    smuggled = body.replace(b'?"}]}', b'?"}], "echo": true, "x": [{"y": "z"}]}')
+    assert (bench.raw(smuggled), bench.outcome) == (smuggled, "layout_dependent")
 
 
 @quick

@@ -58,6 +58,14 @@ class Application:
     def is_due_for_review(self) -> bool:
         return self.unreviewed >= (0 if self.reviews < 6 else 1 << min(self.reviews - 6, 10))
 
+    def begin_aligning(self) -> None:
+        """With `begin_review`, this only keeps the many requests in flight from all doing the same work."""
+        if self.matched >= self.patience:
+            self.matched, self.patience = 0, min(8 * self.patience, _MOST_PATIENCE)
+
+    def begin_review(self) -> None:
+        self.unreviewed = 0
+
     def has_seen(self, whole: bytes) -> bool:
         return any(sample.whole == whole for sample in self.samples)
 
@@ -68,8 +76,6 @@ class Application:
             self.samples = (*self.samples[1 - _SAMPLES :], finding.sample)
             self.known = frozenset().union(*[sample.lines for sample in self.samples])
             self.sampled += 1
-            if self.matched >= self.patience:
-                self.matched, self.patience = 0, min(8 * self.patience, _MOST_PATIENCE)
         if (template := finding.template) is not None:
             if {slot.key for slot in template.slots} - {slot.key for one in self.templates for slot in one.slots}:
                 self.reviews = 2

@@ -84,9 +84,15 @@ class ApplicationRules:
     moves: tuple[MoveRule, ...] = ()
     documents: tuple[DocumentsRule, ...] = ()
     escaped_match: bytes = field(init=False, repr=False, compare=False)
+    beyond_ascii: bool = field(init=False, repr=False, compare=False)  # of its anchors
+    has_digits: bool = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "escaped_match", escape(self.match))
+        anchors = [text for rule in self.rules for text in (rule.anchors.start, rule.anchors.end)]
+        words = "".join([self.match, *anchors, *(rule.before for rule in self.moves)])
+        object.__setattr__(self, "beyond_ascii", not words.isascii())
+        object.__setattr__(self, "has_digits", any(map(str.isdigit, words)))
 
     @property
     def rules(self) -> tuple[MoveRule | DocumentsRule, ...]:

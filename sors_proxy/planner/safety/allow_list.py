@@ -57,6 +57,12 @@ def may_hold_a_clock(line: Line) -> bool:
     return len(line.text) <= LONGEST or _LOOKS_TIMED.search(line.text, 0, 100 * LONGEST) is not None
 
 
+def may_hold_a_header(text: str) -> bool:
+    """A cheap test, for a user's text: it has an element, or a time or an id near its beginning."""
+    opening = text[: 2 * LITTLE]
+    return "</" in text or _LOOKS_TIMED.search(opening) is not None or w.REQUEST_NOUN.within(spell_out(opening))
+
+
 def clock_sentences(outline: Outline, index: int) -> Iterator[Unit]:
     """The sentences of a changing line that state a clock or an id. A bullet counts only as a whole."""
     line = outline.lines[index]

@@ -26,6 +26,7 @@ _WIDE_RUN = re.compile(
 )
 _RUN_WIDTH = {1: 2, 2: 6, 3: 12}
 _SPACES = (b" ", rb"\n", rb"\r", rb"\t")
+_ANY_ESCAPE, _ASCII_ESCAPE = re.compile(rb"\\[u/]"), re.compile(rb"\\(?:u00[0-7]|/)")
 _SPACE = re.compile(rb"(?:\\[nrt]| )*+")
 _MOST_BYTES, _MOST_LINES = 16 << 20, 250_000  # or tags
 
@@ -56,12 +57,14 @@ class Part:
 class Text:
     """Neighbouring parts, read as one text with a blank line between them."""
 
-    __slots__ = ("_chars", "changed", "parts", "raw", "tagged")
+    __slots__ = ("_chars", "changed", "edits", "parts", "pieces", "raw", "tagged")
 
     def __init__(self, parts: Sequence[Part]) -> None:
         self.parts = parts
         self.raw = parts[0].raw if len(parts) == 1 else BLANK_LINE.join([part.raw for part in parts])
         self.changed = False
+        self.edits = 0  # how often its bytes have changed
+        self.pieces: Sequence[Piece] | None = None  # that it became last
         self.tagged: Tagged | None = None
         self._chars: str | None = None
 
@@ -74,16 +77,19 @@ class Text:
     def stretch(self, start: int, end: int) -> "Text":
         return Text([Part(self.raw[start:end])])
 
-    def plainly_spelled(self) -> bytes:
-        """As `escape` writes it. Clients differ in which characters they escape."""
-        return escape(self.chars) if rb"\u" in self.raw or rb"\/" in self.raw else self.raw
+    def plainly_spelled(self, beyond_ascii: bool = True) -> bytes:
+        """As `escape` writes it, at least in ASCII. Clients differ in which characters they escape."""
+        escaped = _ANY_ESCAPE if beyond_ascii else _ASCII_ESCAPE
+        return escape(self.chars) if escaped.search(self.raw) else self.raw
 
-    def respell(self) -> None:
+    def respell(self, beyond_ascii: bool = True) -> bool:
         """The new spelling is forwarded only if the text is edited too."""
-        if (plain := self.plainly_spelled()) is not self.raw:
-            self.raw = plain
-            for part in self.parts:
-                part.raw = escape(unescape(part.raw)) if len(self.parts) > 1 else plain
+        if (plain := self.plainly_spelled(beyond_ascii)) is self.raw:
+            return False
+        self.raw, self.edits = plain, self.edits + 1
+        for part in self.parts:
+            part.raw = escape(unescape(part.raw)) if len(self.parts) > 1 else plain
+        return True
 
     def byte_offsets(self, offsets: Iterable[int]) -> dict[int, int]:
         """Where each of these character offsets lies in `raw`."""
@@ -112,8 +118,8 @@ class Text:
         else:
             raw = self.raw
             self.raw = self.parts[0].raw = b"".join([raw[p[0] : p[1]] if isinstance(p, tuple) else p for p in pieces])
-        self._chars = None
-        self.changed = True
+        self._chars, self.pieces, self.changed = None, pieces, True
+        self.edits += 1
 
     def _spread(self, pieces: Sequence[Piece]) -> None:
         """Deal the pieces out to the parts: a part's first piece opens a new one, so none is left empty."""

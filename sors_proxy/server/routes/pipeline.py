@@ -158,7 +158,7 @@ class Pipeline:
             elif (hit := await lookup.replay(exchange)) is not None:
                 return hit
 
-        chunks = await self.planning.plan(draft, request.headers, exchange)
+        chunks = await self.planning.plan(draft, exchange)
         headers = end_to_end(request.headers)
         if len(chunks) == 1 and not edited:
             chunks = [sent]

@@ -55,18 +55,20 @@ class Planning:
 
     async def open(self, api: Api, body: bytes, headers: Mapping[str, str], exchange: Exchange) -> Draft:
         began, rewriter = perf_counter(), self._rewriter
+        exchange.caller = b"" if self._pools_callers else _caller(headers)
         opted_out = _REORDER in headers and headers[_REORDER].lower() in ("off", "false", "no", "0")
         if len(body) > HUGE or (len(body) > _LONG_TEXT and api.takes_batches):
             draft = await asyncio.get_running_loop().run_in_executor(self._thread, rewriter.open, api, body, opted_out)
         else:
-            draft = rewriter.open(api, body, opted_out)
+            # The response cache needs every body parsed.
+            draft = rewriter.open(api, body, opted_out, None if exchange.cache else exchange.caller)
         exchange.model, exchange.planning = draft.model, perf_counter() - began
         return draft
 
-    async def plan(self, draft: Draft, headers: Mapping[str, str], exchange: Exchange) -> Chunks:
+    async def plan(self, draft: Draft, exchange: Exchange) -> Chunks:
         """The body to forward."""
         began, size = perf_counter(), len(draft.body)
-        caller = b"" if self._pools_callers else _caller(headers)
+        caller = exchange.caller
         slow = size > _LONG_TEXT and (size > HUGE or draft.planned_bytes > _LONG_TEXT)
         if slow := slow or draft.prompt_count > _MANY_PROMPTS:
             chunks = await asyncio.get_running_loop().run_in_executor(self._thread, self._rewriter.plan, draft, caller)
