@@ -6,14 +6,14 @@ import secrets
 import sys
 from contextlib import AsyncExitStack, suppress
 from statistics import median
-from textwrap import shorten
+from textwrap import indent, shorten
 from typing import Any
 
 import aiohttp
 import orjson
 
 from sors_proxy.apis import CHAT
-from sors_proxy.cli.terminal import Progress
+from sors_proxy.cli.terminal import Progress, printable
 from sors_proxy.client import add_engine_options, first_model, session
 from sors_proxy.demo import samples
 from sors_proxy.demo.probe import Probe, probe, serving
@@ -22,6 +22,9 @@ from sors_proxy.insight.rendering import render
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.runtime.app import create_app
 from sors_proxy.settings import Settings
+from sors_proxy.tune.editing import EMPTY_FILE
+from sors_proxy.tune.review import Reviewer, review
+from sors_proxy.tune.traffic import Traffic
 
 _LEARNING = 2  # the second request shows that the clock changes, and fills the cache in the new layout
 
@@ -68,6 +71,7 @@ async def _demo(args: argparse.Namespace) -> None:
         _show("The same prompt as Sors forwards it:", forwarded[-1])
         print(f"{f'From request {_LEARNING + 1} on':34}{'direct':>10}{'with Sors':>12}")
         _compare(direct[_LEARNING:], proxied[_LEARNING:], real=bool(args.backend))
+        _show_tuning(model)
         print(
             f"\nDashboard: {proxy}/sors/  "
             + ("(Ctrl-C stops it)" if args.keep else "(stopping now; --keep keeps it up)"),
@@ -75,6 +79,18 @@ async def _demo(args: argparse.Namespace) -> None:
         )
         if args.keep:
             await asyncio.Event().wait()
+
+
+def _show_tuning(model: str) -> None:
+    print("\nMost agents need moves that Sors does not make unasked. For a sample agent, sors tune proposes:")
+    settings = Settings()
+    traffic = Traffic(settings)
+    for request in samples.agent_requests(model):
+        traffic.add(CHAT, orjson.dumps(request))
+    reviewer = Reviewer(lambda text: print(printable(text)), lambda proposal: not proposal.may_part_text)
+    rules = review(traffic.clients(), EMPTY_FILE, (), settings, reviewer)
+    print(f"\nYou accept or refuse each. It then writes sors.toml:\n\n{indent(printable(rules), '    ')}")
+    print("For your own client:  sors tune --backend URL,  then  RULES_FILE=sors.toml sors --backend URL")
 
 
 def _traffic(model: str, count: int) -> list[dict[str, Any]]:

@@ -1,7 +1,9 @@
 """A made-up shop's handbook of any length, and questions about it."""
 
 import random
+from collections.abc import Iterator
 from datetime import datetime, timedelta
+from typing import Any
 
 _GOODS = (
     "tents",
@@ -17,6 +19,7 @@ _GOODS = (
     "skis",
     "radios",
 )
+_TOWNS = ("Aldmoor", "Brackwater", "Cinderby", "Dunhollow", "Eastmere", "Fernside", "Greyfold", "Highstead")
 _RULES = (
     "Customers may return {goods} within {small} days of delivery, provided that the packaging is intact.",
     "Orders of {goods} worth more than {large} euros are shipped free of charge.",
@@ -56,3 +59,23 @@ def question(number: int) -> str:
 
 def clock(number: int) -> str:
     return f"Current time: {datetime(2026, 3, 9, 8) + timedelta(seconds=37 * number):%Y-%m-%d %H:%M:%S}"
+
+
+def agent_requests(model: str) -> Iterator[dict[str, Any]]:
+    """A shop agent with tools, whose client writes each branch's notes and a clock into the system text."""
+    schema = {"type": "object", "properties": {"order": {"type": "string"}}}
+    tools = [
+        {
+            "type": "function",
+            "function": {"name": f"look_up_{goods}", "description": handbook(300, goods), "parameters": schema},
+        }
+        for goods in _GOODS
+    ]
+    for branch, town in enumerate(_TOWNS):
+        notes = f"The {town} branch.\nRecommend {_GOODS[branch]}. Never promise delivery in under {branch + 2} days."
+        messages: list[dict[str, Any]] = []
+        for turn in range(3):
+            text = f"{handbook(1500, 'A')}\n\n<branch_notes>\n{notes}\n</branch_notes>\n\n{clock(3 * branch + turn)}"
+            messages = [*messages, {"role": "user", "content": question(branch + 5 * turn)}]
+            yield {"model": model, "messages": [{"role": "system", "content": text}, *messages], "tools": tools}
+            messages = [*messages, {"role": "assistant", "content": handbook(300, f"{town} {turn}")}]

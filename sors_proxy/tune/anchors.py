@@ -62,7 +62,7 @@ def identifying_texts(outline: Outline, texts: Sequence[str]) -> Iterator[str]:
     """Stretches that all the texts have, from the top."""
     for line in outline.lines:
         yield from (
-            one for one in _shared(_beginnings(line.text, line.changing, 2 * _TELLING), texts, 1.0) if len(one) > 8
+            one for one in _shared(_beginnings(line.text, line.changing, 2 * _TELLING), texts, 1.0) if len(one) > 4
         )
 
 

@@ -9,7 +9,7 @@ from sors_proxy.planner.safety.clocks import Statement
 from sors_proxy.planner.safety.guards import Guards, Pointer, find_pointers, is_wrapper, pins, sets_scope
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.text.containers import Shape
-from sors_proxy.planner.text.lines import DATA_KINDS, Kind, field_label
+from sors_proxy.planner.text.lines import Kind, field_label, looks_like_code
 from sors_proxy.planner.text.outline import Outline, first_sentence, last_sentence
 from sors_proxy.planner.text.prompt import Destination
 from sors_proxy.planner.text.sentences import ends_sentence, is_lead_in, spell_out, words
@@ -17,6 +17,7 @@ from sors_proxy.planner.text.units import Unit
 from sors_proxy.tune.blocks import A_FEW_SENTENCES, static_prose
 
 _NEARBY = 400  # characters
+_SHORT_LABEL = 4  # words
 _TORN = {
     Reason.INSIDE_CODE: "It is part of code or data.",
     Reason.PINNED_BY_SEQUENCE: "It is part of steps, or of a condition.",
@@ -52,10 +53,12 @@ def doubts_about(guards: Guards, unit: Unit) -> Iterator[Doubt]:
     clock = allow_list.clock_in(outline, unit)
     if reason := guards.torn(unit, clock):
         yield Doubt(_TORN.get(reason, _TORN[Reason.NOT_SELF_CONTAINED]))
-    if guards.is_in_example(unit):
-        yield Doubt("It is part of an example or a dialogue.")
+    if guards.is_in_example(unit) or guards.is_quoted(unit):
+        yield Doubt("It may be part of an example, a dialogue or a quoted text.")
     if static_prose(outline, unit) > A_FEW_SENTENCES and unit.shape in (Shape.SECTION, Shape.PROSE):
         yield Doubt("It takes unchanging sentences along, which the text around them may need.")
+    if outline.is_in_quotes(unit.start):
+        yield Doubt("It is inside quotation marks or brackets.")
     yield from _about_holders(guards, unit, clock)
     yield from _about_pointers(guards, unit, clock)
     if clock is None or not clock.explicit:
@@ -82,21 +85,22 @@ def _about_holders(guards: Guards, unit: Unit, clock: Statement | None) -> Itera
 
 def _about_pointers(guards: Guards, unit: Unit, clock: Statement | None) -> Iterator[Doubt]:
     outline = guards.outline
-    label = {word for word in words(allow_list.label_of(unit, outline.text)) if len(word) > 3} - w.FUNCTION_WORDS
     for pointer in guards.pointers:
-        behind = pointer.start >= unit.end
-        if not unit.start <= pointer.start < unit.end and pins(
-            pointer, clock, behind or w.SCOPE.is_all_of(pointer.words)
-        ):
-            near = outline.static_size(*sorted((unit.end if behind else unit.start, pointer.start))) < _NEARBY
-            names_it = bool(label.intersection(words(pointer.context))) or allow_list.is_about_data(pointer.context)
-            is_back = w.BACK.is_all_of(pointer.words)
-            sure = near or (is_back and names_it) or w.PLACE_IN_PROMPT.is_all_of(pointer.words)
-            yield Doubt(f'"{_whole_words(outline, pointer)}" may point at it.', sure)
+        crossed = pointer.start >= unit.end or w.SCOPE.is_all_of(pointer.words)
+        if not unit.start <= pointer.start < unit.end and pins(pointer, clock, crossed):
+            yield Doubt(f'"{_whole_words(outline, pointer)}" may point at it.')
     above, _ = outline.before(unit.start)
-    unlabelled = clock is None and not unit.lead_in and not unit.name
-    if unlabelled and above is not None and not above.changing and allow_list.CUES.announces(above.text[-_NEARBY:]):
-        yield Doubt("The paragraph before it announces it, and stays.")
+    if (
+        clock is None
+        and above is not None
+        and not above.changing
+        and (above.end > unit.start or not unit.lead_in + unit.name)
+    ):
+        ahead = outline.text[above.start : min(above.end, unit.start)]
+        if allow_list.CUES.announces(ahead[-_NEARBY:]):
+            yield Doubt("The paragraph before it announces it, and stays.")
+    if clock is None and guards.is_amended(unit, len(outline.text)):
+        yield Doubt("Text behind it corrects it.")
 
 
 def _whole_words(outline: Outline, pointer: Pointer) -> str:
@@ -117,19 +121,58 @@ def _about_its_place(guards: Guards, unit: Unit) -> Iterator[Doubt]:
         yield Doubt(f'It leaves its heading, "{above.text}".', not (unit.lead_in or unit.name))
     if own.kind in (Kind.ITEM, Kind.ROW) and unit.shape in (Shape.PROSE, Shape.SENTENCE):
         yield Doubt("It is a part of a longer list.")
-    if (
-        own.kind in DATA_KINDS
-        and "\n" in outline.text[unit.start : unit.end]
-        and unit.shape is Shape.LIST
-        and guards.has_an_owner(unit)
-    ):
-        yield Doubt("It has no label of its own, so the text before it says what it is about.")
+    if _has_an_owner(guards, unit):
+        yield Doubt("The text before it seems to say whom or what it is about.")
+    if _is_continued(outline, unit):
+        yield Doubt("The text behind it seems to go on from it.")
     if guards.has_a_twin(unit):
         yield Doubt("Only its place tells it from another block with the same label.")
 
 
+def _has_an_owner(guards: Guards, unit: Unit) -> bool:
+    outline = guards.outline
+    own, (above, before) = outline.lines[outline.index_at(unit.start)], outline.before(unit.start)
+    opening = outline.text[unit.start : min(unit.end, unit.start + 40)].partition(":")[0]
+    if unit.name or unit.lead_in:
+        return guards.has_an_owner(unit)
+    # One that speaks of the model or its user needs no other subject.
+    if (
+        above is None
+        or above.changing
+        or not (above.kind is Kind.PROSE or ends_sentence(above.text))
+        or above.kind is Kind.ITEM
+        or w.THE_TWO_OF_US.within(opening)
+    ):
+        return False
+    is_close = above is own or not own.spaced or (own.kind is Kind.FIELD and len(above.text) < _NEARBY // 2)
+    return is_close and not w.ROLE.opens(before) and not w.ORDER.opens(before)
+
+
+def _is_continued(outline: Outline, unit: Unit) -> bool:
+    """By the rest of its paragraph, by a footnote to its table, or by the next of a series of blocks."""
+    last, (below, after) = outline.lines[outline.index_at(unit.end - 1)], outline.after(unit.end)
+    if below is None:
+        return False
+    if w.GREETING.opens(after):
+        return True
+    if below is last:
+        return not allow_list.CUES.is_clock(after) and not w.ORDER.opens(after)
+    if last.kind is Kind.ROW:
+        return below.kind is Kind.PROSE and len(below.text) < _NEARBY // 4
+    following = outline.opened_by(outline.after(below.end)[0] or below) if is_lead_in(below.text) else None
+    return unit.shape is Shape.FENCE and following is not None and following.shape is Shape.FENCE
+
+
 def _about_its_words(outline: Outline, unit: Unit) -> Iterator[Doubt]:
-    text = outline.text[unit.start : unit.end]
+    text, label = outline.text[unit.start : unit.end], allow_list.label_of(unit, outline.text)
+    if len(words(label)) <= _SHORT_LABEL and (w.AMENDS.within(label) or w.ONE_OF_SEVERAL.within(label)):
+        yield Doubt(f'Its label, "{label}", ties it to other text.')
+    if unit.shape in (Shape.SECTION, Shape.LIST) and any(
+        map(looks_like_code, outline.lines_in(unit.start, unit.end)[:3])
+    ):
+        yield Doubt(_TORN[Reason.INSIDE_CODE])
+    if unit.shape is Shape.LIST and any(w.SPEAKER.is_all_of(field_label(line) or "") for line in text.split("\n")):
+        yield Doubt("It may be part of an example, a dialogue or a quoted text.")
     if unit.shape not in (Shape.PROSE, Shape.SENTENCE, Shape.LIST, Shape.BRACKETS, Shape.FENCE, Shape.RULED):
         return
     opening = first_sentence(text)

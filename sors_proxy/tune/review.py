@@ -115,8 +115,8 @@ def _present(proposal: Proposal, to: Destination, choice: Choice, savings: Savin
         )
     if not proposal.choices:
         doubts.append("Note: The retriever's ranking is lost.")
-    before = "\n".join(ahead.rstrip()[-_WIDTH:].split("\n")[-2:])
-    after = "\n".join(text[end:].partition(WALL)[0].lstrip()[:_WIDTH].split("\n")[:2])
+    before = "\n".join(ahead.rstrip()[-8 * _WIDTH :].split("\n")[-2:])
+    after = "\n".join(text[end:].partition(WALL)[0].lstrip()[: 8 * _WIDTH].split("\n")[:2])
     return "\n".join([
         f"\n{action}",
         _excerpt(before or "(the start of the message)", 2, "      "),
@@ -136,14 +136,17 @@ def _comment(proposal: Proposal, to: Destination, choice: Choice, savings: Savin
 
 
 def _excerpt(text: str, count: int, margin: str) -> str:
-    lines = [
-        line if len(line) <= _WIDTH else f"{line[: _WIDTH - 24]} [...] {line[-17:]}"
-        for line in text.split("\n")
-        if line.strip()
-    ]
+    lines = [_shortened(line) for line in text.split("\n") if line.strip()]
     if len(lines) > 2 * count > 2:
         lines[count:-count] = [f"[... {len(lines) - 2 * count} more lines ...]"]
     return "\n".join(margin + line for line in (lines[:1] if count == 1 else lines))
+
+
+def _shortened(line: str) -> str:
+    if len(line) <= _WIDTH:
+        return line
+    head, tail = line[: _WIDTH // 2], line[7 - _WIDTH // 2 :]
+    return f"{head.rsplit(' ', 1)[0]} [...] {tail.split(' ', 1)[-1]}"
 
 
 def _why_nothing(client: Client, known: ApplicationRules | None) -> str:

@@ -69,8 +69,7 @@ def clock_sentences(outline: Outline, index: int) -> Iterator[Unit]:
     if line.kind in (Kind.ROW, Kind.HEADING) or is_numbered(line) or len(line.text) > 100 * LONGEST:
         return
     for start, end in [(line.start, line.end)] if line.kind is Kind.ITEM else outline.sentences_at(index):
-        quoted = outline.text.count('"', line.start, start) % 2 or outline.text.count("“", line.start, start)
-        if not quoted and statement(outline.text[start:end]):
+        if statement(outline.text[start:end]):
             yield Unit(Shape.SENTENCE, start, end, (start, end))
 
 
@@ -119,6 +118,8 @@ def is_background(outline: Outline, unit: Unit) -> bool:
         return False
     if unit.shape is Shape.ELEMENT and name.lower() == "user" and "<assistant" in outline.text.lower():
         return False
+    if lead_in and name and (w.WHILE.opens(lead_in) or not (is_about_data(lead_in) or w.FORWARD.within(lead_in))):
+        return False  # its lead-in says when or to what it applies
     return w.BACKGROUND.within(name) or w.BACKGROUND.within(lead_in)
 
 

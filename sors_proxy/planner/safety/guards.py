@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sors_proxy.planner.safety import words as w
+from sors_proxy.planner.safety.allow_list import is_about_data
 from sors_proxy.planner.safety.clocks import Statement
 from sors_proxy.planner.safety.language import is_readable, is_unreadable
 from sors_proxy.planner.safety.neighbours import leans_back, leans_forward, names_clock
@@ -21,13 +22,14 @@ from sors_proxy.planner.text.lines import (
     looks_like_code,
     without_bullet,
 )
-from sors_proxy.planner.text.outline import Outline
+from sors_proxy.planner.text.outline import Outline, last_sentence
 from sors_proxy.planner.text.sentences import ends_sentence, is_lead_in, spell_out
 from sors_proxy.planner.text.units import Unit
 
 _FAR = w.BACK | w.PLACE_IN_PROMPT | w.OVERRIDE | w.SCOPE | w.COUNTS_BLOCKS
 _NEAR = 30  # how close a noun must be to its pointer
 _UNDER_HEADING = 200  # this close under a heading, a block is what the heading is about
+_LONGEST_INTRODUCTION = 200
 _PIECE = 4000  # of a line, searched at a time, so that a thread that plans lets others run
 
 
@@ -127,7 +129,7 @@ class Guards:
         if unit.shares_lead_in or not all(one.closed and is_wrapper(one.name) for one in holders):
             return Reason.NOT_SELF_CONTAINED
         headings = outline.headings_over(unit.start, holders[0] if holders else None)
-        if self.is_in_example(unit):
+        if self.is_in_example(unit) or self.is_quoted(unit) or outline.is_in_quotes(unit.start):
             return Reason.NOT_SELF_CONTAINED
         if explicit:
             return None
@@ -159,6 +161,8 @@ class Guards:
         below, _ = outline.after(unit.end)
         if not self.is_readable or (below is not None and is_unreadable(below.text)):
             return Reason.UNKNOWN_LANGUAGE
+        if self.is_amended(unit, landing):
+            return Reason.PINNED_BY_SEQUENCE
         over = [heading for heading in outline.headings_over(landing) if heading.start > unit.end]
         if unit.shape is Shape.SECTION:
             level = outline.lines[outline.index_at(unit.start)].level
@@ -167,6 +171,11 @@ class Guards:
             if over and parents:
                 return Reason.PINNED_BY_SCOPE
         return Reason.PINNED_BY_SCOPE if any(sets_scope(heading.text) for heading in over) else None
+
+    def is_amended(self, unit: Unit, landing: int) -> bool:
+        below, _ = self.outline.after(unit.end)
+        crossed = (one.name for one in self.outline.containers if unit.end <= one.start < landing)
+        return any(w.AMENDS.within(spell_out(name)) for name in crossed) or bool(below and w.AMENDS.opens(below.text))
 
     def holders(self, unit: Unit) -> list[Container]:
         return [
@@ -185,12 +194,27 @@ class Guards:
         labels = (field_label(line.text) or "" for line in beside if line is not None and not line.changing)
         return any(w.SPEAKER.is_all_of(label) for label in labels)
 
+    def is_quoted(self, unit: Unit) -> bool:
+        """A lead-in just above has opened a story, a quotation or a text to copy, and nothing has closed it."""
+        index = self.outline.index_at(unit.start)
+        if self.outline.lines[index].kind is Kind.ITEM or unit.lead_in or unit.name:
+            return False
+        for line in reversed(self.outline.lines[max(0, index - 3) : index]):
+            if line.kind not in (Kind.PROSE, Kind.FIELD) or len(line.text) > _LONGEST_INTRODUCTION:
+                break
+            if is_lead_in(line.text):
+                label = last_sentence(line.text)
+                return not (is_about_data(label) or is_wrapper(label) or w.ROLE.opens(label))
+        return False
+
     def has_an_owner(self, unit: Unit) -> bool:
         """With no label of its own, it is about whatever is said just before or behind it."""
-        if unit.name or unit.lead_in:
-            return False
-        outline = self.outline
+        outline, label = self.outline, spell_out(f"{unit.lead_in} {unit.name}")
         own, (above, before) = outline.lines[outline.index_at(unit.start)], outline.before(unit.start)
+        if unit.name or unit.lead_in:
+            is_someones = w.RELATIONAL.within(label) and not w.OURS.within(label) and unit.shape is not Shape.SECTION
+            describes = above is not None and above.kind is Kind.PROSE and len(above.text) < _LONGEST_INTRODUCTION
+            return is_someones and describes and not (w.ROLE.opens(before) or w.ORDER.opens(before))
         below, after = outline.after(unit.end)
         if w.GREETING.opens(after) or (below is not None and below.kind in DATA_KINDS and not below.spaced):
             return True

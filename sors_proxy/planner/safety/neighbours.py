@@ -11,6 +11,8 @@ def leans_back(sentence: str, clock: Statement | None) -> Reason | None:
     """Why a sentence needs what comes just before it: a clock, or else data."""
     if w.CONTINUES.opens(sentence):
         return Reason.PINNED_BY_SEQUENCE
+    if w.CAPTION.opens(sentence) or sentence.startswith(("^", "↑", "☝", "⬆")):
+        return Reason.PINNED_BY_REFERENCE
     is_field = field_label(sentence) is not None
     runs_on = sentence[:1].islower() and not is_field
     if runs_on or (sentence.startswith(("(", "（", "* ", "†")) and not (clock and clock.explicit)):
@@ -33,6 +35,8 @@ def leans_back(sentence: str, clock: Statement | None) -> Reason | None:
 
 def leans_forward(sentence: str, clock: Statement | None) -> Reason | None:
     """Why a sentence that stays needs what comes just behind it."""
+    if w.QUOTES.within(sentence[-20:]):
+        return Reason.NOT_SELF_CONTAINED
     if clock is not None and clock.explicit:
         announced = w.FORWARD.within(sentence) and names_clock(sentence, clock)
         owned = is_lead_in(sentence) and any(
@@ -43,7 +47,7 @@ def leans_forward(sentence: str, clock: Statement | None) -> Reason | None:
         return Reason.PINNED_BY_SEQUENCE
     if w.FORWARD.within(sentence) and not w.RULES_BELOW.within(sentence):
         return Reason.PINNED_BY_REFERENCE
-    return Reason.NOT_SELF_CONTAINED if is_lead_in(sentence) else None
+    return Reason.NOT_SELF_CONTAINED if is_lead_in(sentence) or sentence.endswith(("?", "？")) else None
 
 
 def names_clock(passage: str, clock: Statement) -> bool:

@@ -94,7 +94,8 @@ ORDER = Wording("""
     tell, be, niemals, immer, verwende, antworte, (?:du|sie) (?:musst|müssen|darfst|dürfen), ne, toujours,
     utilisez?, nunca, siempre, sempre, usa, mai, никогда, всегда, 不要, 不得, 必须, 禁止, 请,
     .{0,80}(?:ください|なさい|세요)""")
-ADDRESSES_THE_MODEL = Wording("you (?:must|should|shall|may not|are to|are not allowed|will)")
+ADDRESSES_THE_MODEL = Wording("""
+    you (?:must|should|shall|may not|are to|are not allowed|will), (?<=[.!;]\\s)(?:never|always|do not|don['’]t|make sure)""")
 STRICT = Wording("""
     must, never, do not, don['’]t, shall, forbidden, niemals, jamais, nunca, никогда, 不要, 不得, 必须, 禁止""")
 DATA_NOUN = Wording("""
@@ -117,7 +118,8 @@ BACK = Wording("""
     (?:line|sentence|paragraph|section|block|value|field|item|list|data|text|content)s?, oben\\w*, obige\\w*,
     vorstehend\\w*, ci-dessus, plus haut, susmentionné\\w*, précédent\\w*, arriba, (?:el|la|lo|los|las|o|os)(?:
     \\w+)? anterior(?:es)?, acima, supracitad\\w+, sopra(?:citat\\w)?, suddett\\w+, выше\\w*, 上述,
-    以上(?=[的所内信是为资]), ^以上, 上面, 上文, 上方, 前述, 前面, 上記, 上の, 先述, 위의, 위에, 상기""")
+    以上(?=[的所内信是为资]), ^以上, 上面, 上文, 上方, 前述, 前面, 上記, 上の, 先述, 위의, 위에, 상기,
+    (?:before|up to|until) (?:this (?:line|point|sentence|paragraph)|here), (?:what\\w*|that|which) precedes?""")
 FORWARD = Wording("""
     below(?! (?:(?:an?|the|sea|average|zero)\\b|\\d)), (?:the|all|any) following, following(?=:| is| are), as
     follows, here(?: is| are|['’]s), the next, (?:read|comes?|see) next, follows, folgende\\w*, unten\\w*,
@@ -134,7 +136,8 @@ PLACE_IN_PROMPT = Wording("""
     (?:début|haut|fin) de ce (?:prompt|message), (?:principio|inicio|final|início) de(?:l| este|ste)
     (?:prompt|mensaje), inizio di questo (?:prompt|messaggio), в начале (?:этого )?(?:промпта|сообщения),
     (?:提示词?|本消息|本文)的?(?:最?开头|顶部|第一行|末尾), 最上[方面],
-    (?:プロンプト|メッセージ)の(?:冒頭|先頭|最初), 冒頭[のに], 맨 위""")
+    (?:プロンプト|メッセージ)の(?:冒頭|先頭|最初), 冒頭[のに], 맨 위,
+    (?:first|last) (?:thing|words?|text|value) (?:written|given|stated|here|you (?:see|read))""")
 SCOPE = Wording("""
     (?:everything|anything|all(?: the)? (?:text|content)|whatever)(?: that)?(?: comes| appears)? (?:below|after
     this|follows), (?:rest|remainder) of this (?:prompt|message), from (?:here|this point) on\\w*, alles
@@ -187,7 +190,8 @@ CONTINUES = Wording("""
     (?:[2-9]|\\d\\d)[.)](?=\\s), andernfalls, sonst, ansonsten, dann, danach, daher, deshalb, schritt [2-9], sinon,
     ensuite, puis, donc, étape [2-9], de lo contrario, si no, luego, entonces, después, paso [2-9], caso contrário,
     senão, depois, altrimenti, poi, quindi, иначе, затем, поэтому, шаг [2-9], 否则, 然后, 接着, 因此, 所以, 但是,
-    第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지, 그런 다음""")
+    第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지, 그런 다음,
+    likewise, similarly, ditto, same (?:for|goes), in contrast, by comparison, whereas, ebenso, de même, igualmente""")
 STEP = Wording("""
     (?:step|phase|stage|rule|part|option|example|case|round|schritt|étape|paso|passo|шаг)
     (?:\\d+|one|two|three|[a-e]), \\d\\d?[.)](?=\\s), first(?:ly)?(?=,), 第[一二三四五1-9]步, 步骤, ステップ, 手順,
@@ -275,6 +279,16 @@ DIALOGUE_LABEL = Wording("""
     observation, label, frage, antwort, réponse, pregunta, respuesta, вопрос, ответ, 问题?, 答案?, 回答, 输入, 输出,
     助手, 質問, 入力, 出力""")
 QUERY_LABEL = Wording("(?:question|query|task|frage|pregunta)(?=:), based on, given the, using the, 问题, 質問")
+WHILE = Wording("while, during, for, in, on, under, after, before, only")
+ONE_OF_SEVERAL = Wording("reply, candidate, baseline, option, alternative, first, second, other, former, latter")
+THE_TWO_OF_US = Wording("your?, user\\S*, customer\\S*, caller\\S*, working directory, workspace, session")
+CAPTION = Wording("(?:figure|fig|table|listing|exhibit|caption|source|legend|abbildung|tabelle)(?=\\W*\\d|:)")
+AMENDS = Wording("corrections?, errata, amendments?, overrides?, exceptions?, updates?, revisions?")
+QUOTES = Wording("(?:reads?|says?|said|shows?|showed|states?|wrote|like|follows|is|was|are|were|lautet)$")
+# These are always someone's or something's. With no such word as `OURS` they belong to whatever was named last.
+RELATIONAL = Wording("profile, status, state, location, preferences, facts, weather, stock, inventory, metadata")
+OURS = Wording("""
+    your?, user\\S*, customer\\S*, caller\\S*, current, session, system, workspace, memory, git, game, home, our""")
 SPEAKER = Wording("a, answer, assistant, ai, bot, agent, human, antwort, réponse, respuesta, ответ, 回答, 助手")
 ROLE = Wording(
     "you are, you['’]re, du bist, sie sind, tu es, vous êtes, eres, você é, sei, ты, вы, 你是, あなたは, 당신은"

@@ -93,6 +93,15 @@ class Outline:
         spans = sentences(self.text, lines[first].start, lines[last].end)
         return [(start, end) for start, end in spans if end > lines[index].start and start < lines[index].end]
 
+    def is_in_quotes(self, offset: int) -> bool:
+        """Whether its paragraph has opened a quotation or a bracket ahead of the offset, and not closed it."""
+        ahead = self.text[max(0, offset - _REACH) : offset].replace("\r", "").rpartition("\n\n")
+        if not ahead[1] and offset > _REACH:
+            return False
+        return ahead[2].count('"') % 2 == 1 or any(
+            ahead[2].count(a) > ahead[2].count(b) for a, b in ("()", "“”", "「」")
+        )
+
     def before(self, offset: int) -> tuple[Line | None, str]:
         """The line that holds the last words ahead of the offset in its message, and their sentence."""
         index = bisect_left(self._starts, offset) - 1

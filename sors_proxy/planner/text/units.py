@@ -13,6 +13,7 @@ from sors_proxy.planner.text.strings import Span
 
 LITTLE = 1000  # static characters that a unit may hold
 _FENCE = re.compile(r"```+")
+_LONGEST_LABEL = 5  # words, if no colon follows them
 _LONGEST_LEAD_IN = 400
 
 
@@ -191,7 +192,7 @@ def _add_lead_in(outline: Outline, unit: Unit, cues: Cues) -> None:
             take += 1
     elif line.changing or line.kind is Kind.FIELD:
         return
-    elif not is_title(line.text) or len(said) > 1:
+    elif not is_title(line.text) or len(said) > 1 or len(line.text.split()) > _LONGEST_LABEL:
         is_bare = unit.shape is Shape.FENCE or outline.lines[index + 1].kind in (Kind.ITEM, Kind.ROW)
         if not is_bare or cues.is_clock(outline.lines[index + 1].text) or unit.shape is Shape.PROSE:
             return
