@@ -6,6 +6,7 @@ from itertools import islice
 
 from sors_proxy.planner.moves.rules import Anchors
 from sors_proxy.planner.safety import words as w
+from sors_proxy.planner.safety.clocks import statement
 from sors_proxy.planner.text.outline import Outline
 from sors_proxy.planner.text.strings import WALL, Span, escape, unescape
 
@@ -34,8 +35,8 @@ def anchors_for(outline: Outline, span: Span, texts: Sequence[str], inner: bool 
         ]
         if not text[end:last].strip():
             ends.append(("", False))
-        if "\n" not in block:
-            ends.append(("\n", False))
+        if "\n" not in block:  # a clock never runs on to another line, so it need not depend on what follows
+            ends.insert(0 if statement(block) and not is_closed else len(ends), ("\n", False))
         yield from (Anchors(opening, holds_start, closing, holds_end) for closing, holds_end in ends)
 
 

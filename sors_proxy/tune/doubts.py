@@ -7,6 +7,7 @@ from sors_proxy.planner.safety import allow_list, roles
 from sors_proxy.planner.safety import words as w
 from sors_proxy.planner.safety.clocks import Statement
 from sors_proxy.planner.safety.guards import Guards, Pointer, find_pointers, is_wrapper, pins, sets_scope
+from sors_proxy.planner.safety.neighbours import leans_back
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.text.containers import Shape
 from sors_proxy.planner.text.lines import Kind, field_label, looks_like_code
@@ -52,7 +53,9 @@ def doubts_about(guards: Guards, unit: Unit) -> Iterator[Doubt]:
     outline = guards.outline
     clock = allow_list.clock_in(outline, unit)
     if reason := guards.torn(unit, clock):
-        yield Doubt(_TORN.get(reason, _TORN[Reason.NOT_SELF_CONTAINED]))
+        _, after = outline.after(unit.end)
+        culprit = f' See "{after[:80]}"' if after and leans_back(after, clock) is reason else ""
+        yield Doubt(_TORN.get(reason, _TORN[Reason.NOT_SELF_CONTAINED]) + culprit)
     if guards.is_in_example(unit) or guards.is_quoted(unit):
         yield Doubt("It may be part of an example, a dialogue or a quoted text.")
     if static_prose(outline, unit) > A_FEW_SENTENCES and unit.shape in (Shape.SECTION, Shape.PROSE):
@@ -72,7 +75,9 @@ def _about_holders(guards: Guards, unit: Unit, clock: Statement | None) -> Itera
     for holder in guards.holders(unit):
         name = spell_out(holder.name)
         has_own_name = unit.shape is Shape.ELEMENT and holder.shape is Shape.ELEMENT and not sets_scope(name)
-        harmless = is_wrapper(name) or (has_own_name and w.BACKGROUND.within(name))
+        harmless = (is_wrapper(name) and not guards.is_presented(holder)) or (
+            has_own_name and w.BACKGROUND.within(name)
+        )
         yield Doubt(
             f"It leaves {f'<{holder.name}>' if holder.shape is Shape.ELEMENT else 'the block around it'}.", not harmless
         )
@@ -123,7 +128,7 @@ def _about_its_place(guards: Guards, unit: Unit) -> Iterator[Doubt]:
         yield Doubt("It is a part of a longer list.")
     if _has_an_owner(guards, unit):
         yield Doubt("The text before it seems to say whom or what it is about.")
-    if _is_continued(outline, unit):
+    if _is_continued(outline, unit) or (unit.shape not in (Shape.PROSE, Shape.SENTENCE) and guards.runs_on(unit)):
         yield Doubt("The text behind it seems to go on from it.")
     if guards.has_a_twin(unit):
         yield Doubt("Only its place tells it from another block with the same label.")
@@ -167,6 +172,8 @@ def _about_its_words(outline: Outline, unit: Unit) -> Iterator[Doubt]:
     text, label = outline.text[unit.start : unit.end], allow_list.label_of(unit, outline.text)
     if len(words(label)) <= _SHORT_LABEL and (w.AMENDS.within(label) or w.ONE_OF_SEVERAL.within(label)):
         yield Doubt(f'Its label, "{label}", ties it to other text.')
+    if w.NEXT_THING.within(unit.lead_in):
+        yield Doubt("It points at text that stays behind.")
     if unit.shape in (Shape.SECTION, Shape.LIST) and any(
         map(looks_like_code, outline.lines_in(unit.start, unit.end)[:3])
     ):

@@ -6,7 +6,7 @@ from os.path import commonprefix
 
 from sors_proxy.planner.moves.rules import ApplicationRules, DocumentsRule, MoveRule
 from sors_proxy.planner.text.prompt import Destination
-from sors_proxy.planner.text.strings import WALL
+from sors_proxy.planner.text.strings import WALL, fingerprint
 from sors_proxy.settings import Settings
 from sors_proxy.tune.editing import add_rules
 from sors_proxy.tune.proposals import Proposal, identify, proposals_for
@@ -170,11 +170,7 @@ def _rules_of(client: Client, existing: Sequence[ApplicationRules]) -> Applicati
 
 def _new_name(client: Client, taken: set[str]) -> str:
     """It will be on the dashboard, so it holds no prompt text."""
-    stem = (
-        f"{client.model[:40] or 'application'}, {len(client.tools)} tools"
-        if client.tools
-        else client.model[:40] or "application"
-    )
+    stem = f"{client.model[:40] or 'application'} {fingerprint(client.opening).hex()[:4]}"
     return next(
         name for number in range(len(taken) + 1) if (name := f"{stem} ({number + 1})" if number else stem) not in taken
     )

@@ -154,7 +154,7 @@ def test_a_block_is_proposed_whole(block):
 # Each of these moves together with all that it needs.
 WHOLE = {
     "the next one", "demonstrative after a clock", "clock with a consequence", "untrusted element", "persona",
-    "a clock inside a story", "block between two rules of a mode",
+    "a clock inside a story", "block between two rules of a mode", "a negated label", "expected state",
 }  # fmt: skip
 
 

@@ -67,6 +67,7 @@ SLOTS = {
         lambda n: f"Kellonaika: {stamp(n)}",
         "\n\nOlet kaupan avustaja ja vastaat aina lyhyesti.\n\n",
     ),
+    "Dutch clock amid prose": ("Je bent een assistent. ", lambda n: f"Het is nu {stamp(n)}.", " Wees kort.\n\n"),
     "Hindi clock": ("", lambda n: f"वर्तमान समय {stamp(n)} है", "\n\n"),
     "memory with a note on how to read it": (
         f"{INTRO}\n\n",

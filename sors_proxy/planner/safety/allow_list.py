@@ -17,7 +17,7 @@ _LOOKS_TIMED = re.compile(r"\d[:/.-]\d|\d, 20\d\d|\d[年년]|oday|urrent")
 _LABELLED_JSON = re.compile(r"([^\n:：]{1,40})[:：] ?[{\[].*[}\]]")
 _LONGEST_FIELD = 160
 _SHORT_LABEL = 6  # words
-_AUTHOR_SPEAKS = w.ORDER | w.ROLE | w.QUERY_LABEL
+AUTHOR_SPEAKS = w.ORDER | w.ROLE | w.QUERY_LABEL
 
 
 class WordCues:
@@ -81,7 +81,7 @@ def has_clear_end(outline: Outline, unit: Unit) -> bool:
     if len(below.text) < _LONGEST_FIELD and below.text.endswith(("?", "？")):
         return True
     return (
-        bool(outline.opened_by(below)) or is_lead_in(below.text) or _AUTHOR_SPEAKS.opens(after) or CUES.is_clock(after)
+        bool(outline.opened_by(below)) or is_lead_in(below.text) or AUTHOR_SPEAKS.opens(after) or CUES.is_clock(after)
     )
 
 
@@ -114,6 +114,8 @@ def is_background(outline: Outline, unit: Unit) -> bool:
     names = [label for label in (name, lead_in) if len(words(label)) <= _SHORT_LABEL]
     if any(_is_foreground(label) for label in names) or unit.lead_in_is_a_guess:
         return False
+    if len(words(lead_in)) <= 2 * _SHORT_LABEL and w.QUALIFIES.within(lead_in):
+        return False
     if w.EXAMPLE.within(lead_in) or w.CONDITION.opens(lead_in) or w.WORK.opens(lead_in):
         return False
     if unit.shape is Shape.ELEMENT and name.lower() == "user" and "<assistant" in outline.text.lower():
@@ -133,7 +135,11 @@ def _is_foreground(label: str) -> bool:
 def clock_among_fields(outline: Outline, unit: Unit) -> Statement | None:
     """The plainest clock or id of a unit that is nothing but fields. The head of a mail is part of the mail."""
     label = f"{unit.lead_in} {spell_out(unit.name)}"
-    if unit.shape is Shape.PROSE or unit.lead_in_is_a_guess or unit.body[1] - unit.body[0] > 20 * _LONGEST_FIELD:
+    if (
+        unit.shape in (Shape.PROSE, Shape.RULED)
+        or unit.lead_in_is_a_guess
+        or unit.body[1] - unit.body[0] > 20 * _LONGEST_FIELD
+    ):
         return None
     if w.RECORD.within(label) or _is_foreground(label) or w.CONDITION.opens(label):
         return None

@@ -63,7 +63,7 @@ def _by_wording(masked: str, has_value: bool, has_time: bool, is_full_stamp: boo
     is_log_line = masked.lstrip("[(*")[:1].isspace()  # its time comes first
     if readable or is_log_line or w.EVENT.within(masked) or w.RECORD.within(masked):
         return None
-    return Statement(" ".join(others), explicit=False)
+    return Statement(" ".join(others), explicit=w.NOW_ELSEWHERE.within(masked))
 
 
 def _request_id(label: str) -> Statement | None:

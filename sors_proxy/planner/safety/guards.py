@@ -6,8 +6,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sors_proxy.planner.safety import words as w
-from sors_proxy.planner.safety.allow_list import is_about_data
-from sors_proxy.planner.safety.clocks import Statement
+from sors_proxy.planner.safety.allow_list import AUTHOR_SPEAKS, is_about_data
+from sors_proxy.planner.safety.clocks import Statement, statement
 from sors_proxy.planner.safety.language import is_readable, is_unreadable
 from sors_proxy.planner.safety.neighbours import leans_back, leans_forward, names_clock
 from sors_proxy.planner.safety.reasons import Reason
@@ -19,6 +19,7 @@ from sors_proxy.planner.text.lines import (
     Line,
     field_label,
     is_numbered,
+    is_title,
     looks_like_code,
     without_bullet,
 )
@@ -102,8 +103,11 @@ class Guards:
             return reason
         if above is None or above.kind in (Kind.HEADING, Kind.TAG) or unit.shape is Shape.SECTION:
             return None
-        if w.STEP.opens(above.text) and not is_numbered(above) and not (clock and clock.explicit):
+        is_step = below is not None and is_numbered(below) if is_numbered(above) else w.STEP.opens(above.text)
+        if is_step and not (clock and clock.explicit):
             return Reason.PINNED_BY_SEQUENCE
+        if _hangs_from(own, above, before, unit, clock):
+            return Reason.NOT_SELF_CONTAINED
         if unit.lead_in and not is_lead_in(before):
             return None
         reason = None if unit.shares_lead_in and unit.name else leans_forward(before, clock)
@@ -122,11 +126,29 @@ class Guards:
             return None if below.kind is Kind.TAG else leans_back(without_bullet(after).capitalize(), clock)
         return leans_back(after, clock)
 
+    def runs_on(self, unit: Unit) -> bool:
+        """Behind data, a line with no break before it belongs to that data, unless the author plainly speaks again."""
+        below, after = self.outline.after(unit.end)
+        if (
+            below is None
+            or below.changing
+            or below.kind not in (Kind.PROSE, Kind.FIELD)
+            or self.outline.opened_by(below)
+        ):
+            return False
+        if not after[:1].isalnum() and after[:1] not in "*_[\"'`¿":
+            return True
+        return (
+            not below.spaced and not AUTHOR_SPEAKS.opens(after) and not is_lead_in(below.text) and not statement(after)
+        )
+
     def owned(self, unit: Unit, clock: Statement | None) -> Reason | None:
         """Whether a container, a heading or a neighbour says what it is, or only its place tells it from another."""
         outline, explicit = self.outline, clock is not None and clock.explicit
         holders = self.holders(unit)
-        if unit.shares_lead_in or not all(one.closed and is_wrapper(one.name) for one in holders):
+        if unit.shares_lead_in or not all(
+            one.closed and is_wrapper(one.name) and not self.is_presented(one) for one in holders
+        ):
             return Reason.NOT_SELF_CONTAINED
         headings = outline.headings_over(unit.start, holders[0] if holders else None)
         if self.is_in_example(unit) or self.is_quoted(unit) or outline.is_in_quotes(unit.start):
@@ -161,6 +183,8 @@ class Guards:
         below, _ = outline.after(unit.end)
         if not self.is_readable or (below is not None and is_unreadable(below.text)):
             return Reason.UNKNOWN_LANGUAGE
+        if self.runs_on(unit):
+            return Reason.NOT_SELF_CONTAINED
         if self.is_amended(unit, landing):
             return Reason.PINNED_BY_SEQUENCE
         over = [heading for heading in outline.headings_over(landing) if heading.start > unit.end]
@@ -181,6 +205,11 @@ class Guards:
         return [
             one for one in self.outline.around(unit.start, unit.end) if one.start < unit.start or one.end > unit.end
         ]
+
+    def is_presented(self, container: Container) -> bool:
+        """As a thing to be worked on, rather than as the author's own words."""
+        _, before = self.outline.before(container.start)
+        return w.WORK.opens(before) or w.DEMONSTRATIVE.within(before) or w.FORWARD.within(before)
 
     def is_neutral(self, heading: Line) -> bool:
         is_title = heading is self.outline.lines[0] and heading.level == 1
@@ -245,6 +274,23 @@ class Guards:
     @cached_property
     def is_readable(self) -> bool:
         return is_readable(line.text for line in self.outline.lines if not line.changing)
+
+
+def _hangs_from(own: Line, above: Line, before: str, unit: Unit, clock: Statement | None) -> bool:
+    """From a line that it is indented under, a bare name just above it, or a sentence about the thing that it names."""
+    if above.kind is not Kind.PROSE or unit.shape not in (Shape.LIST, Shape.SENTENCE) or unit.lead_in:
+        return False
+    if own.spaced and own.indent >= 4 > above.indent and own.kind is not Kind.ITEM and not w.ROLE.opens(above.text):
+        return not is_lead_in(before)
+    is_name = (
+        is_title(above.text)
+        and len(above.text.split()) <= 3
+        and not is_wrapper(above.text)
+        and not is_about_data(before)
+    )
+    return not own.spaced and (
+        (is_name and not AUTHOR_SPEAKS.opens(before)) or bool(clock and clock.is_id and names_clock(before, clock))
+    )
 
 
 def is_wrapper(name: str) -> bool:

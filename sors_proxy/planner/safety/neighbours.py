@@ -7,6 +7,9 @@ from sors_proxy.planner.text.lines import field_label
 from sors_proxy.planner.text.sentences import is_lead_in, words
 
 
+_SHORT = 70  # late in a longer sentence, a pronoun has its noun in that sentence
+
+
 def leans_back(sentence: str, clock: Statement | None) -> Reason | None:
     """Why a sentence needs what comes just before it: a clock, or else data."""
     if w.CONTINUES.opens(sentence):
@@ -20,7 +23,9 @@ def leans_back(sentence: str, clock: Statement | None) -> Reason | None:
     if statement(sentence):
         return None
     if clock is None:
-        points = w.PRONOUN.opens(sentence) or w.OBJECT_PRONOUN.within(sentence[:160])
+        points = w.PRONOUN.opens(sentence) or w.OBJECT_PRONOUN.within(
+            sentence if len(sentence) < _SHORT else sentence[: _SHORT // 2]
+        )
     else:  # a clock is no "he" or "they"
         points = (w.PRONOUN.opens(sentence) and not w.PERSON.opens(sentence)) or "it" in words(sentence[:40])[1:3]
     for found in w.DEMONSTRATIVE.matches(sentence):

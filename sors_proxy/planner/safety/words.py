@@ -29,22 +29,27 @@ CALENDAR = Wording("""
     четверг, пятница, суббота, воскресенье, (?:январ|феврал|апрел|ма|июн|июл|сентябр|октябр|ноябр|декабр)я, марта,
     августа, (?:星期|周|週|礼拜)[一二三四五六日天], [月火水木金土日]曜日?, [월화수목금토일]요일""")
 CLOCK_FILLER = Wording("""
-    the, a, is, it(?:['’]s)?, its, and, of, at, on, in, as, for, your, our, right, exact(?:ly)?, note, that, please,
-    reference, fyi, user(?:['’]s)?, system, server, zone, timezone, tz, week, month, unix, epoch, iso, format,
-    [ap]\\.?m, o['’]clock, st, nd, rd, th, t, z, h, utc, gmt, morning, afternoon, evening, night, standard,
-    daylight, eastern, central, pacific, mountain, european, coordinated, universal, d(?:er|ie|as|en), ist, es, und,
-    um, uhr, wir, haben, lautet, l[ae]s?, l, il, est, et, à, du, de, d, sont, el, y, son, del, é, e, são, às, o,
-    dia, è, sono, di, alle, и, г, года, 北京, 系统, 本地, [上下中]午, 午[前後], [早晚]上, です, 입니다, 오[전후],
-    [的是为為和与及年月日号时時点分秒のはと月火水木金土은는년월일시분초]""")
+    the, a, is, it(?:['’]s)?, its, and, of, at, on, in, as, for, your, our, right, exact(?:ly)?, note, that,
+    please, reference, fyi, user(?:['’]s)?, system, server, zone, timezone, tz, week, month, unix, epoch, iso,
+    format, [ap]\\.?m, o['’]clock, st, nd, rd, th, t, z, h, utc, gmt, morning, afternoon, evening, night, standard,
+    daylight, eastern, central, pacific, mountain, european, coordinated, universal, d(?:er|ie|as|en), ist, es,
+    und, um, uhr, wir, haben, lautet, l[ae]s?, l, il, est, et, à, du, de, d, sont, el, y, son, del, é, e, são, às,
+    o, dia, è, sono, di, alle, и, г, года, 北京, 系统, 本地, [上下中]午, 午[前後], [早晚]上, です, 입니다,
+    오[전후], [的是为為和与及年月日号时時点分秒のはと月火水木金土은는년월일시분초], important, remember""")
 REQUEST_NOUN = Wording("""
     request, req, session, trace, span, correlation, nonce, (?:run|conversation|thread|chat|invocation|message) id,
     anfrage\\w*, sitzung\\w*, requête, solicitud, sesión, sessão, requisição, richiesta, sessione, запроса?,
     сесси[яи], 请求, 会话, 追踪, 跟踪, 对话, リクエスト, セッション, トレース, 요청, 세션""")
 ID_FILLER = Wording("""
-    ids?, uuid, identifier, number, no, x, this, has, was, message, opened, started, received, created, began, sent,
-    made, generated, issued, kennung, identifiant, identificador, идентификатор, 编号, 标识, 开始于, 番号, 開始,
-    번호""")
+    ids?, uuid, identifier, number, no, x, this, has, was, message, opened, started, received, created, began,
+    sent, made, generated, issued, kennung, identifiant, identificador, идентификатор, 编号, 标识, 开始于, 番号,
+    開始, 번호""")
 ID_NAME = REQUEST_NOUN | Wording("ids?, identifier")
+# In languages that the guards do not know. With one of these, a short statement of a time means the same anywhere.
+NOW_ELSEWHERE = Wording("""
+    nu, huidige?, vandaag, nå, nyt, idag, i dag, tänään, nuvarande, şimdi\\w*, şu an\\w*, bugün\\w*, güncel, teraz,
+    dziś, dzisiaj, aktualn\\w+, dnes, nyní, acum, astăzi, sekarang, hari ini, hôm nay, hiện tại, bây giờ, зараз,
+    сьогодні, τώρα, σήμερα, الآن, اليوم, الحالي, עכשיו, היום, वर्तमान, आज, अभी, ตอนนี้, วันนี้""")
 IMPERSONAL = Wording("it is, it['’]s, es ist, il est, son las, são, sono le")
 # "Local time" is that of whichever place was named last.
 RELATIVE = Wording("local\\w*, there, their, its, orts\\w+, 当地, 現地")
@@ -52,8 +57,8 @@ RELATIVE = Wording("local\\w*, there, their, its, orts\\w+, 当地, 現地")
 EVENT = Wording("""
     \\w{3,}ed, \\w{3,}ing, due, by, until, till, since, before, after, from, to, deadline, expir\\w+, ends?,
     starts?, opens?, closes?, leaves?, arrives?, valid, next, birth\\w*, born, sent, paid, eta, cutoff, was, will,
-    must, you, we, frist, fällig, bis, seit, ablauf, échéance, avant, vence\\w*, plazo, hasta, prazo, até, scadenza,
-    entro, срок, до, 截止, 到期, 期限, 締め?切, 마감""")
+    must, you, we, frist, fällig, bis, seit, ablauf, échéance, avant, vence\\w*, plazo, hasta, prazo, até,
+    scadenza, entro, срок, до, 截止, 到期, 期限, 締め?切, 마감""")
 
 # What a label must say for its data to move unasked
 
@@ -76,10 +81,10 @@ FOREGROUND = Wording("""
     format, transcript, history, dialog\\w*, log, steps?, previous, old, new, before, after, first, second, other,
     expected, desired, target, final, initial""")
 DIRECTIVE = Wording("""
-    important, warning, caution, reminder, task, goal, objective, instructions?, rules?, guidelines?, role, persona,
-    identity, system(?: prompt)?, prompt, policy, constraints?, behaviou?r\\w*, steps?, procedure, workflow, style,
-    tone, regeln, anweisungen, aufgabe, règles, consignes, reglas, instrucciones, regras, правила, 任务, 规则, 角色,
-    指令, ルール, 指示, 役割""")
+    important, warning, caution, reminder, task, goal, objective, instructions?, rules?, guidelines?, role,
+    persona, identity, system(?: prompt)?, prompt, policy, constraints?, behaviou?r\\w*, steps?, procedure,
+    workflow, style, tone, regeln, anweisungen, aufgabe, règles, consignes, reglas, instrucciones, regras, правила,
+    任务, 规则, 角色, 指令, ルール, 指示, 役割""")
 AUTHORITY = Wording("""
     verified, trust(?:ed|worthy)?, authori\\w+, authenticat\\w+, permi(?:ssions?|tted), privileg\\w+, admin\\w*,
     clearance, sandbox\\w*, approv\\w+, forged, polic(?:y|ies), confidential, secret, access level, entitle\\w+,
@@ -95,7 +100,8 @@ ORDER = Wording("""
     utilisez?, nunca, siempre, sempre, usa, mai, никогда, всегда, 不要, 不得, 必须, 禁止, 请,
     .{0,80}(?:ください|なさい|세요)""")
 ADDRESSES_THE_MODEL = Wording("""
-    you (?:must|should|shall|may not|are to|are not allowed|will), (?<=[.!;]\\s)(?:never|always|do not|don['’]t|make sure)""")
+    you (?:must|should|shall|may not|are to|are not allowed|will), (?<=[.!;]\\s)(?:never|always|do
+    not|don['’]t|make sure)""")
 STRICT = Wording("""
     must, never, do not, don['’]t, shall, forbidden, niemals, jamais, nunca, никогда, 不要, 不得, 必须, 禁止""")
 DATA_NOUN = Wording("""
@@ -118,14 +124,15 @@ BACK = Wording("""
     (?:line|sentence|paragraph|section|block|value|field|item|list|data|text|content)s?, oben\\w*, obige\\w*,
     vorstehend\\w*, ci-dessus, plus haut, susmentionné\\w*, précédent\\w*, arriba, (?:el|la|lo|los|las|o|os)(?:
     \\w+)? anterior(?:es)?, acima, supracitad\\w+, sopra(?:citat\\w)?, suddett\\w+, выше\\w*, 上述,
-    以上(?=[的所内信是为资]), ^以上, 上面, 上文, 上方, 前述, 前面, 上記, 上の, 先述, 위의, 위에, 상기,
-    (?:before|up to|until) (?:this (?:line|point|sentence|paragraph)|here), (?:what\\w*|that|which) precedes?""")
+    以上(?=[的所内信是为资]), ^以上, 上面, 上文, 上方, 前述, 前面, 上記, 上の, 先述, 위의, 위에, 상기, (?:before|up
+    to|until) (?:this (?:line|point|sentence|paragraph)|here), (?:what\\w*|that|which) precedes?,
+    (?:zuvor|vorher|eben) (?:genannt|erwähnt|angegeben)\\w*""")
 FORWARD = Wording("""
     below(?! (?:(?:an?|the|sea|average|zero)\\b|\\d)), (?:the|all|any) following, following(?=:| is| are), as
     follows, here(?: is| are|['’]s), the next, (?:read|comes?|see) next, follows, folgende\\w*, unten\\w*,
     nachstehend\\w*, hier (?:ist|sind), suivant\\w*, ci-dessous, voici, siguientes?, a continuación, abajo,
-    seguintes?, abaixo, a seguir, seguent[ei], qui sotto, ниже\\w*, следующ\\w+, 以下, 如下, 下面, 下列, 下記, 次の,
-    다음, 아래""")
+    seguintes?, abaixo, a seguir, seguent[ei], qui sotto, ниже\\w*, следующ\\w+, 以下, 如下, 下面, 下列, 下記,
+    次の, 다음, 아래""")
 PLACE_IN_PROMPT = Wording("""
     (?:top|start|beginning|head|bottom|end) of (?:this|the|these|your(?= system| instr| prompt)) (?:system
     )?(?:prompt|instructions|(?<=this\\s)message|(?<=system\\s)message), (?:first|opening|top|last|final)
@@ -136,23 +143,25 @@ PLACE_IN_PROMPT = Wording("""
     (?:début|haut|fin) de ce (?:prompt|message), (?:principio|inicio|final|início) de(?:l| este|ste)
     (?:prompt|mensaje), inizio di questo (?:prompt|messaggio), в начале (?:этого )?(?:промпта|сообщения),
     (?:提示词?|本消息|本文)的?(?:最?开头|顶部|第一行|末尾), 最上[方面],
-    (?:プロンプト|メッセージ)の(?:冒頭|先頭|最初), 冒頭[のに], 맨 위,
-    (?:first|last) (?:thing|words?|text|value) (?:written|given|stated|here|you (?:see|read))""")
+    (?:プロンプト|メッセージ)の(?:冒頭|先頭|最初), 冒頭[のに], 맨 위, (?:first|last) (?:thing|words?|text|value)
+    (?:written|given|stated|here|you (?:see|read))""")
 SCOPE = Wording("""
     (?:everything|anything|all(?: the)? (?:text|content)|whatever)(?: that)?(?: comes| appears)? (?:below|after
     this|follows), (?:rest|remainder) of this (?:prompt|message), from (?:here|this point) on\\w*, alles
     (?:folgende|ab hier), tout ce qui suit, todo lo que sigue, всё ниже, 以下(?:所有|全部), 以下(?:は)?すべて""")
 PRONOUN = Wording("""
-    it(?!(?: is|['’]s) (?:important|essential|critical|crucial|vital|okay|ok|fine|your|best|better|necessary)), its,
-    they, their, he, she, his, her, such, both, the same, said, the (?:former|latter), er, sie(?! sind), es, ihn,
-    ihm, diese[rsmn]?, dies, das(?= ist| darf| muss), ils?, elles?, celui\\S*, celle\\S*, cela, ceci, él, ella,
-    est[eao]s?, es[eao], ele, ela, isso, ess[oa], quest[oa], он[аои]?, его, её, это\\w*, 它, 他, 她, 该, 此,
+    it(?!(?: is|['’]s) (?:important|essential|critical|crucial|vital|okay|ok|fine|your|best|better|necessary)),
+    its, they, their, he, she, his, her, such, both, the same, said, the (?:former|latter), er, sie(?! sind), es,
+    ihn, ihm, diese[rsmn]?, dies, das(?= ist| darf| muss), ils?, elles?, celui\\S*, celle\\S*, cela, ceci, él,
+    ella, est[eao]s?, es[eao], ele, ela, isso, ess[oa], quest[oa], он[аои]?, его, её, это\\w*, 它, 他, 她, 该, 此,
     其(?!他), 这(?!本|份手册), それ, その, これ, 彼, 그것, 그는, 이것, 해당""")
 PERSON = Wording("they, their, he, she, his, her, er, sie, ils?, elles?")
 OBJECT_PRONOUN = Wording("""
     ^\\W*(?:\\w+ ){1,3}(?<!keep\\s)(?<!make\\s)(?:it|them|him|her|their|his), (?:it|them|him|her)(?=[.!,;]),
     (?:in|inside|from|within|of|with|on) (?:it|them)""")
-DEMONSTRATIVE = Wording("this, these, those, ^\\W*(?:\\w+ )?that, (?:from|of|in|on|to|with|for|about) that, この")
+DEMONSTRATIVE = Wording("""
+    this, these, those, ce, cette, ces, diese[rsmn]?, est[ae]s?, quest[aeio], ^\\W*(?:\\w+ )?that,
+    (?:from|of|in|on|to|with|for|about) that, ^\\W*(?:\\w+ ){1,2}which, この""")
 # What "this ..." names when it is not the text just before it.
 STANDING_NOUN = Wording("""
     manual, guide, handbook, policy, policies, prompt, assistant, service, company, store, app, application, chat,
@@ -180,8 +189,8 @@ STANDING_ABOVE = Wording("""
 
 CONDITION = Wording("""
     if, when(?:ever)?, unless, until, once, suppose, assume, assuming, pretend, imagine, example, e\\.g, say, in
-    case, wenn, falls, sofern, si, lorsque, cuando, se, caso, quando, если, когда, 如果, 若, 假设, 例如, もし, 場合,
-    例えば, 만약, 경우""")
+    case, wenn, falls, sofern, si, lorsque, cuando, se, caso, quando, если, когда, 如果, 若, 假设, 例如, もし,
+    場合, 例えば, 만약, 경우""")
 CONTINUES = Wording("""
     otherwise, else, (?:for|in) (?:(?:every|any)(?:one|body|thing) else|(?:all|any) others?), plus, then, next,
     afterwards?, after (?:that|this), finally, lastly, second(?:ly)?, third(?:ly)?, instead, if (?:so|not), in
@@ -190,19 +199,22 @@ CONTINUES = Wording("""
     (?:[2-9]|\\d\\d)[.)](?=\\s), andernfalls, sonst, ansonsten, dann, danach, daher, deshalb, schritt [2-9], sinon,
     ensuite, puis, donc, étape [2-9], de lo contrario, si no, luego, entonces, después, paso [2-9], caso contrário,
     senão, depois, altrimenti, poi, quindi, иначе, затем, поэтому, шаг [2-9], 否则, 然后, 接着, 因此, 所以, 但是,
-    第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지, 그런 다음,
-    likewise, similarly, ditto, same (?:for|goes), in contrast, by comparison, whereas, ebenso, de même, igualmente""")
+    第[二三四五2-9]步, それ以外, そうでなければ, 次に, したがって, 그렇지, 그런 다음, likewise, similarly, ditto,
+    same (?:for|goes), in contrast, by comparison, whereas, ebenso, de même, igualmente""")
 STEP = Wording("""
     (?:step|phase|stage|rule|part|option|example|case|round|schritt|étape|paso|passo|шаг)
     (?:\\d+|one|two|three|[a-e]), \\d\\d?[.)](?=\\s), first(?:ly)?(?=,), 第[一二三四五1-9]步, 步骤, ステップ, 手順,
     [一二三四五六七八九]、""")
 OVERRIDE = Wording("""
     (?:later|earlier|last|subsequent|lower|higher)(?: \\w+){0,3} (?:overrid\\w+|wins?|supersedes?|prevails?|takes?
-    (?:precedence|priority)), (?:overrid|supersed)\\w+ (?:the |any |all )?(?:earlier|previous|preceding|prior|later)
-    (?:ones?|rules?|values?|settings?|entries), (?:order of|decreasing|(?:de|a)scending)
-    (?:priority|precedence|importance), (?:first|last) match\\w*(?: rule)? (?:wins|applies), spätere(?: \\w+){0,2}
-    (?:überschreib\\w+|vorrang), (?:ultérieur|posterior|successiv)\\w+ (?:\\w+ )?(?:remplac|prév|anul|preval)\\w+,
-    более поздние, 后面的.{0,8}(?:覆盖|优先|为准), 以后者为准, 後の.{0,8}(?:優先|上書き), 나중.{0,8}우선""")
+    (?:precedence|priority)), (?:overrid|supersed)\\w+ (?:the |any |all
+    )?(?:earlier|previous|preceding|prior|later) (?:ones?|rules?|values?|settings?|entries), (?:order
+    of|decreasing|(?:de|a)scending) (?:priority|precedence|importance), (?:first|last) match\\w*(?: rule)?
+    (?:wins|applies), spätere(?: \\w+){0,2} (?:überschreib\\w+|vorrang), (?:ultérieur|posterior|successiv)\\w+
+    (?:\\w+ )?(?:remplac|prév|anul|preval)\\w+, более поздние, 后面的.{0,8}(?:覆盖|优先|为准), 以后者为准,
+    後の.{0,8}(?:優先|上書き), 나중.{0,8}우선, (?:comes?|appears?|stated|given|listed)
+    (?:later|last|earlier|first)(?=[.,;]|$), this prompt (?:has|contains|consists|is
+    (?:divided|organi[sz]ed|structured))""")
 OVERRULES = Wording("overrid\\w+, supersed\\w+, precedence, replaces?, exceptions?, vorrang, 覆盖, 优先, 優先")
 ORDINAL = Wording("first, second, third, last, former, latter, earlier, later, 前者, 后者, 後者")
 _SIBLING = (
@@ -229,8 +241,8 @@ RANKING = Wording("""
     番号, 순서""")
 COUNTS_BLOCKS = Wording("""
     the (?:first|second|third|last|final|earlier|later) (?:section|paragraph|block|list|table)s?(?=[.,;:]|$|
-    (?:is|are|only|and|to|in|for|when|as|holds|has|gives|lists)\\b), (?:erste|zweite|dritte|letzte)[nsr]? abschnitt,
-    (?:第[一二三四五]|最后一)段""")
+    (?:is|are|only|and|to|in|for|when|as|holds|has|gives|lists)\\b), (?:erste|zweite|dritte|letzte)[nsr]?
+    abschnitt, (?:第[一二三四五]|最后一)段""")
 COUNTS_TOOLS = Wording(
     "the (?:first|second|third|last)(?: listed| available)? (?:tool|function), (?:tools|functions).{0,30} order"
 )
@@ -257,8 +269,8 @@ WORKS_ON_MESSAGES = Wording("""
     translation (?:engine|service), ^\\W*(?:translate|proof-?read|transcribe|paraphrase),
     (?:translate|proof-?read|rewrite|rephrase|paraphrase|correct|edit|repeat|echo|transcribe|redact|classify|moderate)
     (?:\\S+ ){0,3}(?:messages?|input|everything|whatever|(?:user['’]s|given|provided) text), übersetze\\w*,
-    tradui[st]\\w*, traducteur, traduce, traductor, traduz\\w*, traduci, переведи\\w*, переводчик, 翻译, 翻譯, 校对,
-    润色, 翻訳, 校正, 번역""")
+    tradui[st]\\w*, traducteur, traduce, traductor, traduz\\w*, traduci, переведи\\w*, переводчик, 翻译, 翻譯,
+    校对, 润色, 翻訳, 校正, 번역""")
 VERBATIM = Wording(
     "exactly, verbatim, signature, sign off, template, disclaimer, footer, format, 原样, 格式, 署名, 形式"
 )
@@ -276,12 +288,14 @@ INSTRUCTS = Wording("""
     总结, 回答, 根据, 解释, あなた, .{0,80}(?:ください|なさい|せよ|세요), 당신""")
 DIALOGUE_LABEL = Wording("""
     q, a, question, answer, input, output, response, assistant, ai, bot, agent reply, human, thought, action,
-    observation, label, frage, antwort, réponse, pregunta, respuesta, вопрос, ответ, 问题?, 答案?, 回答, 输入, 输出,
-    助手, 質問, 入力, 出力""")
+    observation, label, frage, antwort, réponse, pregunta, respuesta, вопрос, ответ, 问题?, 答案?, 回答, 输入,
+    输出, 助手, 質問, 入力, 出力""")
 QUERY_LABEL = Wording("(?:question|query|task|frage|pregunta)(?=:), based on, given the, using the, 问题, 質問")
 WHILE = Wording("while, during, for, in, on, under, after, before, only")
 ONE_OF_SEVERAL = Wording("reply, candidate, baseline, option, alternative, first, second, other, former, latter")
 THE_TWO_OF_US = Wording("your?, user\\S*, customer\\S*, caller\\S*, working directory, workspace, session")
+NEXT_THING = Wording("for the (?:next|following)")
+QUALIFIES = Wording("not, no longer, never, next, previous, wrong, false, fake, hypothetical, nicht, kein\\w*")
 CAPTION = Wording("(?:figure|fig|table|listing|exhibit|caption|source|legend|abbildung|tabelle)(?=\\W*\\d|:)")
 AMENDS = Wording("corrections?, errata, amendments?, overrides?, exceptions?, updates?, revisions?")
 QUOTES = Wording("(?:reads?|says?|said|shows?|showed|states?|wrote|like|follows|is|was|are|were|lautet)$")

@@ -151,8 +151,8 @@ def _markers(text: str, lines: list[Line]) -> Iterator[Container]:
 
 def _marker(line: str) -> tuple[bool | None, set[str]] | None:
     """Whether it begins or ends something, or None if it only may begin it; and what it names."""
-    if line in ("<<<", ">>>"):
-        return line == "<<<", set()
+    if line in ("<<<", ">>>", "<!--", "-->", "/*", "*/"):
+        return line in ("<<<", "<!--", "/*"), set()
     loud = line.isupper() or line[0] in _DECORATION
     if not loud and (len(line) > 40 or (ends_sentence(line) and not line.lower().startswith("end of"))):
         return None
