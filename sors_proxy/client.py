@@ -12,8 +12,8 @@ from sors_proxy.errors import SorsError
 _SILENCE = aiohttp.ClientTimeout(sock_connect=10, sock_read=600)
 
 
-def add_engine_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="default: the first that the engine lists")
+def add_engine_options(parser: argparse.ArgumentParser, default_model: str = "the first that the engine lists") -> None:
+    parser.add_argument("--model", help=f"default: {default_model}")
     parser.add_argument("--api-key", default=os.environ.get("VLLM_API_KEY", ""), help="default: $VLLM_API_KEY")
 
 

@@ -1,1 +1,1 @@
-"""Whether a model answers as well when Sors lays its prompts out: tasks, trials and their statistics."""
+"""Whether a model answers as well when Sors lays its prompts out: on known answers, or on a user's own log."""

@@ -1,7 +1,6 @@
 """Questions with known answers: generated, or read from a SQuAD-format file."""
 
 import random
-import re
 import string
 from pathlib import Path
 from typing import NamedTuple
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from sors_proxy.errors import ValidationError
+from sors_proxy.verify.replies import without_reasoning
 
 QUESTIONS_A_PASSAGE = 4
 
@@ -41,7 +41,7 @@ class Question(NamedTuple):
     answers: tuple[str, ...]
 
     def is_answered_by(self, reply: str) -> bool:
-        said = _normalised(re.sub(r"(?s)<think>.*?</think>", "", reply))
+        said = _normalised(without_reasoning(reply))
         # Text in a script without spaces has no word boundaries to match.
         return any(
             (f" {wanted} " if wanted.isascii() else wanted) in f" {said} "

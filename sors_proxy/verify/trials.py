@@ -10,10 +10,10 @@ import orjson
 from sors_proxy.apis import CHAT
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.settings import Settings
+from sors_proxy.verify.resending import Request
 from sors_proxy.verify.tasks import Passage, Question
 
 Message = dict[str, Any]
-Request = dict[str, Any]
 # The requests that teach the planner, then the one that is asked.
 Traffic = Callable[[list[Passage], int, Question], list[Request]]
 

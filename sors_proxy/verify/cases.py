@@ -1,0 +1,70 @@
+"""Picks requests of a log, each in three versions: as sent, as Sors lays it out, and with other white space."""
+
+import random
+import re
+from collections import Counter
+from typing import NamedTuple
+
+from sors_proxy.apis import Api
+from sors_proxy.insight.logs import Logged
+from sors_proxy.planner.text.strings import escape, fingerprint, unescape
+from sors_proxy.rewriter import Draft
+
+# Where one more character means least, best first. Not at either end, which chat templates trim.
+_GAPS = tuple(map(re.compile, (r"\S\r?\n\r?(\n)(?=\s*\S)", r"[.!?]( )(?=\S)", r"\S(\n)(?=\s*\S)", r"\S( )(?=\S)")))
+
+
+class Case(NamedTuple):
+    number: int  # among the log's requests, from 1
+    api: Api
+    conversation: bytes
+    as_sent: bytes
+    laid_out: bytes
+    control: bytes
+
+
+def respaced(api: Api, body: bytes) -> bytes:
+    """The request with one more blank line, or space, in the longest of the texts that open it."""
+    draft = Draft(api, body)
+    draft.parsed = api.parse(body)
+    for prompt in draft.parsed.prompts:
+        texts = [*prompt.system, *(prompt.turn(0).texts if prompt.turn_count else ())]
+        if parts := [(text, part) for text in texts for part in text.parts]:
+            text, part = max(parts, key=lambda pair: len(pair[1].raw))
+            words = unescape(part.raw)
+            gap = next(filter(None, (pattern.search(words) for pattern in _GAPS)), None)
+            at, space = (gap.end(), gap[1]) if gap else (len(words) // 2, " ")
+            part.raw, text.changed = escape(words[:at] + space + words[at:]), True
+    return b"".join(draft.chunks())
+
+
+class Sample:
+    """An even draw from the different requests that Sors changes. It holds no more bodies than it will give."""
+
+    def __init__(self, size: int, seed: int) -> None:
+        self.outcomes = Counter[str]()
+        self.changed = 0
+        self.held_by_engine = 0
+        self._size, self._random = size, random.Random(seed)
+        self._seen: set[bytes] = set()
+        self._drawn: list[Case] = []
+
+    def offer(self, logged: Logged, draft: Draft, forwarded: bytes) -> None:
+        self.outcomes[draft.outcome] += 1
+        if forwarded == logged.body or draft.parsed is None:
+            return
+        self.changed += 1
+        envelope = draft.parsed.envelope
+        # The engine may have forgotten the earlier part, and sending it again could add to a user's conversation.
+        if envelope.previous_response_id or envelope.conversation or envelope.session_params:
+            self.held_by_engine += 1
+        elif (key := fingerprint(logged.body)) not in self._seen:
+            self._seen.add(key)
+            place = len(self._drawn) if len(self._drawn) < self._size else self._random.randrange(len(self._seen))
+            if place < self._size:
+                case = Case(self.outcomes.total(), logged.api, draft.conversation, logged.body, forwarded, b"")
+                self._drawn[place : place + 1] = [case]
+
+    def cases(self) -> list[Case]:
+        in_order = sorted(self._drawn, key=lambda case: case.number)
+        return [case._replace(control=respaced(case.api, case.as_sent)) for case in in_order]
