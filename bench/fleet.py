@@ -24,7 +24,7 @@ from sors_proxy.demo.probe import probe, serving
 from sors_proxy.demo.samples import clock, handbook, question
 from sors_proxy.demo.standin import create_standin
 
-CONVERSATIONS, TURNS, LEARNING = 8, 8, 2
+CONVERSATIONS, TURNS, LEARNING = 8, 8, 1
 
 
 def engine(name: str, routes: defaultdict[str, str]) -> web.Application:

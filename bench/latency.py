@@ -67,9 +67,9 @@ def shuffled_tools(text: str, number: int, proxied: bool) -> dict:
 # Each with its settings, and how many requests pass before the cache can hit.
 WORKLOADS = {
     "tagged": (tagged, {}, 1),
-    "clock": (clock_in_system, {}, 3),
-    "chat": (chat, {}, 3),
-    "chat-turn": (chat, {"DYNAMIC_PLACEMENT": "turn"}, 3),
+    "clock": (clock_in_system, {}, 2),
+    "chat": (chat, {}, 2),
+    "chat-turn": (chat, {"DYNAMIC_PLACEMENT": "turn"}, 2),
     "tools": (shuffled_tools, {}, 1),
 }
 
