@@ -7,32 +7,17 @@ It starts two Sors processes of its own, and needs the `openai` package.
 
 import argparse
 import os
-import re
 import secrets
 import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import openai
+from launch import SORS, sors
 
-SORS = [sys.executable, "-m", "sors_proxy"]
-ENVIRONMENT = os.environ | {"ENABLE_PROMPT_CACHE": "true", "ADMIN_TOKEN": secrets.token_hex(), "LOG_LEVEL": "info"}
-
-
-@contextmanager
-def sors(backend: str) -> Iterator[str]:
-    with subprocess.Popen(
-        [*SORS, "--backend", backend, "--port", "0"], env=ENVIRONMENT, stderr=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            line = process.stderr.readline()
-            found = re.search(r"listening on (\S+)", line)
-            yield found[1] if found else sys.exit(line)
-        finally:
-            process.terminate()
+SETTINGS = {"ENABLE_PROMPT_CACHE": "true", "ADMIN_TOKEN": secrets.token_hex()}
+ENVIRONMENT = os.environ | SETTINGS
 
 
 def ask(url: str, model: str, question: str, key: str = "team-a") -> tuple[str, bytes]:
@@ -58,7 +43,7 @@ def main() -> None:
     question, other = "What is the capital of France?", "What is the capital of Spain?"
     with tempfile.TemporaryDirectory() as folder, socket.socket() as closed:
         snapshot = os.path.join(folder, "snapshot.json")
-        with sors(backend) as url:
+        with sors(backend, **SETTINGS) as url:
             model = openai.OpenAI(base_url=f"{url}/v1", api_key="team-a").models.list().data[0].id
             result, answer = ask(url, model, question)
             check("a request misses", result == "miss")
@@ -68,7 +53,7 @@ def main() -> None:
             subprocess.run([*SORS, "cache", "export", snapshot, "--url", url], env=ENVIRONMENT, check=True)
 
         closed.bind(("127.0.0.1", 0))  # reserved, but nothing listens
-        with sors(f"127.0.0.1:{closed.getsockname()[1]}") as url:
+        with sors(f"127.0.0.1:{closed.getsockname()[1]}", **SETTINGS) as url:
             subprocess.run([*SORS, "cache", "import", snapshot, "--url", url], env=ENVIRONMENT, check=True)
             check(
                 "a second Sors answers from the snapshot, with no engine", ask(url, model, question) == ("hit", answer)

@@ -3,21 +3,24 @@
 import subprocess
 import time
 import urllib.request
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 from tests.conftest import free_port
 
-SCRIPT = Path(__file__).parents[2] / "scripts" / "llama.sh"
+ROOT = Path(__file__).parents[2]
+TEMPLATES = {"after": "chatml_with_tools.jinja", "before": "chatml_tools_first.jinja"}
+SCRIPT = ROOT / "scripts" / "llama.sh"
 
 
-@pytest.fixture(scope="session")
-def llama():
+@contextmanager
+def running_llama(*options):
     subprocess.run(["bash", SCRIPT, "install"], check=True)
     port = free_port()
     process = subprocess.Popen(
-        ["bash", SCRIPT, "serve", str(port)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ["bash", SCRIPT, "serve", str(port), *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     try:
         for _ in range(600):
@@ -31,3 +34,20 @@ def llama():
     finally:
         process.kill()
         process.wait()
+
+
+@pytest.fixture(scope="session")
+def llama():
+    """With the model's own chat template, which leaves tools out."""
+    with running_llama() as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def llama_with_tools():
+    """An engine for each place where a template prints tools, relative to the system text."""
+    with ExitStack() as stack:
+        yield {
+            position: stack.enter_context(running_llama("--chat-template-file", ROOT / "bench" / name))
+            for position, name in TEMPLATES.items()
+        }

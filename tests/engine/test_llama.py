@@ -1,15 +1,18 @@
 """The official SDKs, through Sors, to a real engine. Each test has its own handbook, so none warms another's cache."""
 
 import json
+import re
 import subprocess
 import sys
-from pathlib import Path
 
 import anthropic
 import openai
 import pytest
 
-from tests.prompts import assistant, clock, handbook, ident, question, system, user
+from sors_proxy.apis import CHAT, COMPLETIONS, MESSAGES, RESPONSES
+from tests.conftest import until
+from tests.engine.conftest import ROOT
+from tests.prompts import MANUAL, assistant, clock, handbook, ident, question, system, tools, user
 
 pytestmark = [pytest.mark.engine, pytest.mark.timeout(1200)]  # the first may have to install the engine
 OPTIONS = {"model": "smollm2", "max_tokens": 2}
@@ -34,7 +37,7 @@ def cached_share(usage):
     [
         ("direct", "{}\n\n{}\n\n{}", 1),
         ("tags", "<dynamic>{}</dynamic><static>{}</static><query>{}</query>", 1),
-        ("auto", "{}\n\n{}\n\n{}", 3),
+        ("auto", "{}\n\n{}\n\n{}", 2),
     ],
 )
 async def test_a_timestamp_ahead_of_a_long_document(llama, sors, mode, template, first_hit):
@@ -108,14 +111,56 @@ async def test_streams_back_to_back_survive_the_engine_closing_its_connections(l
     assert all([(await usage_of(url, [user("Hi")], stream=True)).prompt_tokens for _ in range(20)])
 
 
+@pytest.mark.parametrize(("position", "outcome"), [("before", "reordered"), ("after", "turn_would_help")])
+async def test_sors_finds_where_the_template_prints_tools(llama_with_tools, sors, http, position, outcome):
+    """Moving a value to the end of a short system text pays only if the long tools are not behind it."""
+    url, many = await sors(vllm_backend=llama_with_tools[position]), tools(*(f"action_{n}" for n in range(14)))
+
+    async def send(n):
+        messages = [system(f"<env>\ncwd: {ident(n)}\n</env>\n\n{MANUAL[:200]}."), user(f"{n}?")]
+        async with http.post(url + CHAT.path, json={"messages": messages, "tools": many, **OPTIONS}) as response:
+            return response.headers["X-Sors-Outcome"], (await response.json())["usage"]
+
+    async def found():
+        return (await (await http.get(f"{url}/stats")).json())["tools_position"]
+
+    await send(0)
+    await until(found)
+    assert await found() == {position: 1}
+    last_outcome, usage = [await send(n) for n in range(1, 5)][-1]
+    share = usage["prompt_tokens_details"]["cached_tokens"] / usage["prompt_tokens"]
+    assert last_outcome == outcome and (share > 0.95 if position == "before" else share < 0.05)
+
+
+def output_of(example, backend):
+    words = [sys.executable, ROOT / "examples" / example, "--backend", backend]
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
 def test_the_prompt_cache_example(llama):
-    example = Path(__file__).parents[2] / "examples" / "prompt_cache.py"
-    assert (
-        "All checks passed"
-        in subprocess.run(
-            [sys.executable, example, "--backend", llama], check=True, stdout=subprocess.PIPE, text=True
-        ).stdout
-    )
+    assert "All checks passed" in output_of("prompt_cache.py", llama)
+
+
+def test_the_langchain_example_gains_from_its_rules(llama_with_tools):
+    out = output_of("langchain_agent.py", llama_with_tools["after"])
+    assert "with 2 rules" in out and float(re.search(r"([\d.]+) times fewer tokens", out)[1]) > 3
+
+
+async def test_verify_compares_real_replies_to_a_log_of_all_four_apis(llama, run):
+    def lead(n):
+        return f"{clock(n)}\n\n{MANUAL[:400]}."
+
+    makers = {
+        CHAT: lambda n: {"messages": [system(lead(n)), user(question(n))], "stream": True},
+        MESSAGES: lambda n: {"system": lead(n), "messages": [user(question(n))], "max_tokens": 900},
+        RESPONSES: lambda n: {"instructions": lead(n), "input": question(n)},
+        COMPLETIONS: lambda n: {"prompt": f"{lead(n)}\n\nQuestion: {question(n)}\nAnswer:"},
+    }
+    log = "\n".join(json.dumps({"url": api.path, "body": make(n)}) for api, make in makers.items() for n in range(2))
+    words = ("--backend", llama, "--log", "-", "--max-tokens", 4, "--concurrency", 1, "--json")
+    status, out, _ = await run("verify", *words, stdin=log.encode())
+    report = json.loads(out)
+    assert (status, report["sampled"], report["differences"]["answer"]["requests"]) == (0, 4, 4)
 
 
 async def test_verify_runs_every_move_on_a_real_engine(llama, run):
