@@ -1,12 +1,14 @@
-"""What needs no socket: planning time by size, the planner's memory, `sors analyze`, and snapshots."""
+"""What needs no socket: planning time by size, the planner's memory, the live estimate, `sors analyze`, and snapshots."""
 
 import argparse
+import asyncio
 import json
 import resource
 import subprocess
 import tempfile
 import time
 from itertools import islice
+from pathlib import Path
 
 import harness
 import payloads
@@ -14,9 +16,15 @@ import psutil
 from payloads import message
 
 from sors_proxy import CachedResponse, PromptCache, PromptCacheConfig, Settings
-from sors_proxy.apis import CHAT
-from sors_proxy.demo.samples import clock
+from sors_proxy.apis import API_BY_PATH, CHAT, Api
+from sors_proxy.demo.samples import clock, question
+from sors_proxy.insight.analysis import Analysis
+from sors_proxy.insight.estimate import shares
+from sors_proxy.insight.logs import Logged
+from sors_proxy.insight.rendering import render
 from sors_proxy.rewriter import Rewriter
+from sors_proxy.server.exchanges import Exchange
+from sors_proxy.server.routes.sampling import Sampler
 
 TEXTS = {
     "prose": lambda size: payloads.prose(size),
@@ -70,6 +78,68 @@ def memory() -> None:
             )
 
 
+def conversations(count: int, turns: int, same_clock: int) -> list[tuple[Api, bytes]]:
+    """They take turns, and the clock changes every `same_clock` requests."""
+    text, listed = payloads.prose(3000), payloads.tools(4)
+    histories, requests = [[] for _ in range(count)], []
+    for number in range(count * turns):
+        history = histories[number % count]
+        history.append(message("user", f"{question(number)} My order is {number}."))
+        lead = message("system", f"{clock(number // same_clock)}\n\n{text}")
+        requests.append((CHAT, json.dumps({"model": "m", "messages": [lead, *history], "tools": listed}).encode()))
+        history.append(message("assistant", payloads.prose(300, f"answer {number}")))
+    return requests
+
+
+async def sampled(requests: list[tuple[Api, bytes]]) -> tuple[dict, float]:
+    """As in one burst, which leaves the estimate no time until it is read. With the seconds that noting them took."""
+    rewriter, noting = Rewriter(Settings()), 0.0
+    sampler = Sampler(Settings(), rewriter.planner)
+    for api, body in requests:
+        draft, exchange = rewriter.open(api, body), Exchange(api)
+        chunks, exchange.status = rewriter.plan(draft), 200
+        began = time.perf_counter()
+        exchange.ticket = sampler.admit(draft, chunks, b"")
+        sampler.count(exchange)
+        noting += time.perf_counter() - began
+        rewriter.learn(draft.lessons)
+    await sampler.catch_up()
+    return sampler.totals, noting
+
+
+def estimate(recordings: list[Path]) -> None:
+    def made(kind, count=3000):
+        return [(CHAT, body_of(request)) for request in islice(kind, count)]
+
+    workloads = {
+        "a clock that changes every fifth": lambda: conversations(1500, 1, 5),
+        "the same, in 50 conversations": lambda: conversations(50, 30, 5),
+        "a new clock, 300 conversations": lambda: conversations(300, 10, 1),
+        "2 KB system prompt": lambda: made(payloads.system_prompt(2000), 20_000),
+        "512 KB agent history": lambda: made(payloads.agent_history(512_000), 300),
+        "first-seen prompts": lambda: made(payloads.first_seen(4000)),
+        "retrieved documents": lambda: made(payloads.documents(5000)),
+    }
+    if recordings:
+        heads = (request.partition(b"\r\n\r\n") for request in payloads.recorded(recordings))
+        workloads = {"the recordings": lambda: [(API_BY_PATH[h.split()[1].decode()], body) for h, _, body in heads]}
+    print("reuse in percent: the proxy's estimate (sors analyze, which sees every request)")
+    for name, make in workloads.items():
+        requests, analysis = make(), Analysis(Settings())
+        totals, noting = asyncio.run(sampled(requests))
+        for number, (api, body) in enumerate(requests, 1):
+            analysis.add(number, Logged(number, api, body), render(body))
+        true, found = analysis.report(1)["estimated_reuse"], shares(totals)
+        cells = (
+            f"{layout} {100 * found[layout]:.1f} ({100 * true[layout]:.1f})" for layout in found if layout != "tune"
+        )
+        print(
+            f"{name:33} {'  '.join(cells)}  from {totals['sampled']} of {len(requests)};",
+            f"{1e6 * noting / len(requests):.1f} us to note one",
+            flush=True,
+        )
+
+
 def analyze(megabytes: int) -> None:
     kinds = [
         payloads.system_prompt(8000),
@@ -82,12 +152,15 @@ def analyze(megabytes: int) -> None:
             while log.tell() < size * 10**6:
                 log.writelines(body_of(next(kind)) + b"\n" for kind in kinds)
             log.flush()
+            before = resource.getrusage(resource.RUSAGE_CHILDREN)
             seconds, done = timed(
                 lambda: subprocess.run([*harness.SORS, "analyze", log.name, "--json"], capture_output=True, check=True)
             )
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1000
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
         print(
-            f"sors analyze, {size} MB, {json.loads(done.stdout)['requests']} requests: {seconds:.1f} s, {peak:.0f} MB at most"
+            f"sors analyze, {size} MB, {json.loads(done.stdout)['requests']} requests:",
+            f"{seconds:.1f} s, {cpu:.1f} s of CPU, {after.ru_maxrss / 1000:.0f} MB at most",
         )
 
 
@@ -108,9 +181,9 @@ def snapshots() -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["scaling", "memory", "analyze", "snapshots"])
+    parser.add_argument("part", choices=["scaling", "memory", "estimate", "analyze", "snapshots"])
     parser.add_argument("--megabytes", type=int, default=1000, help="of the log to analyze")
+    parser.add_argument("recordings", nargs="*", type=Path, help="for the estimate, in place of made-up traffic")
     args = parser.parse_args()
-    {"scaling": scaling, "memory": memory, "analyze": lambda: analyze(args.megabytes), "snapshots": snapshots}[
-        args.part
-    ]()
+    with_arguments = {"analyze": lambda: analyze(args.megabytes), "estimate": lambda: estimate(args.recordings)}
+    ({"scaling": scaling, "memory": memory, "snapshots": snapshots} | with_arguments)[args.part]()

@@ -45,12 +45,6 @@ class Draft:
         self.lessons: list[Lesson] = []  # to be learned once the engine has accepted the request
 
     @property
-    def conversation(self) -> bytes:
-        """The same for all requests that open with the same message."""
-        prompts = self.parsed.prompts if self.parsed else ()
-        return prompts[0].turn(0).identity if prompts and prompts[0].turn_count else b""
-
-    @property
     def prompt_count(self) -> int:
         return len(self.parsed.prompts) if self.parsed else 0
 

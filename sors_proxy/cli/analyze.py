@@ -1,12 +1,12 @@
 """`sors analyze`: replay a log through the real planner, offline."""
 
 import argparse
+import gc
 import io
 import json
 import os
 import sys
-from collections import Counter
-from dataclasses import replace
+from collections.abc import Iterator
 from textwrap import fill
 from typing import Any
 
@@ -14,20 +14,20 @@ from sors_proxy.cli import positive
 from sors_proxy.cli.serve import load_settings
 from sors_proxy.cli.terminal import Progress, printable
 from sors_proxy.errors import ValidationError
-from sors_proxy.insight.breakers import EXPLANATIONS, Breakers
+from sors_proxy.insight.advice import IN_WORDS, SETTINGS
+from sors_proxy.insight.analysis import Analysis
 from sors_proxy.insight.logs import Logged, Skipped, read_log
-from sors_proxy.insight.rendering import as_text, render
-from sors_proxy.insight.reuse import ReuseEstimate, shares
+from sors_proxy.insight.rendering import Rendered, as_text, render
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.settings import Settings
 
-_BLOCKS = 250_000  # with its older half, a cache of some four to eight million tokens
 _SKIPS_LISTED = 100
-_LAYOUTS = {
+_WORDS = {
     "as_sent": "as sent",
-    "sors": "with Sors",
-    "turn": "with DYNAMIC_PLACEMENT=turn",
-    "documents": "with ENABLE_DOCUMENT_REORDER=true",
+    "sors": "with Sors' defaults",
+    "tune": "at most, with rules from sors tune",
+    "rules": "your rules",
+    **SETTINGS,
 }
 
 
@@ -40,122 +40,118 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-class Analysis:
-    def __init__(self, settings: Settings) -> None:
-        self.rewriter = Rewriter(settings, explain=True)
-        self.estimate = ReuseEstimate(settings, _BLOCKS)
-        self.breakers = Breakers(_BLOCKS)
-        self.outcomes = Counter[str]()
+class _Log:
+    """A file's requests, numbered from 1. What is no request is reported and skipped."""
+
+    def __init__(self, path: str, most_bytes: int) -> None:
+        self._path, self._most_bytes = path, most_bytes
         self.requests = self.skipped = 0
         self.skips: list[Skipped] = []
 
-    def add(self, item: Logged | Skipped, measure: bool) -> dict[str, Any] | None:
-        """Returns the request before and after, unless it was skipped."""
-        if isinstance(item, Logged):
+    def __iter__(self) -> Iterator[tuple[int, Logged, Rendered]]:
+        progress, piped = Progress(), self._path == "-"
+        with io.BufferedReader(io.FileIO(0 if piped else self._path, closefd=not piped), 1 << 20) as file:
+            size = os.fstat(file.fileno()).st_size if file.seekable() else 0
             try:
-                sent = render(item.body)
-            except ValueError as error:
-                item = Skipped(item.line, f"not a request in valid UTF-8 JSON ({error})")
-        if isinstance(item, Skipped):
-            self.skipped += 1
-            if self.skipped <= _SKIPS_LISTED:
-                self.skips.append(item)
-                print(f"line {item.line} skipped: {printable(item.cause)}", file=sys.stderr)
-            return None
-        self.requests += 1
-        draft, forwarded = self.rewriter.rewrite(item.api, item.body)
-        self.outcomes[draft.outcome] += 1
-        if measure:
-            self.breakers.observe(
-                self.requests, sent, draft, self.estimate.observe(item.api, item.body, sent, forwarded)
-            )
-        return {"request": self.requests, "outcome": draft.outcome, "before": item.body, "after": forwarded}
+                for item in read_log(file, self._most_bytes):
+                    if isinstance(item, Skipped):
+                        self._skip(item)
+                    elif sent := self._render(item):
+                        self.requests += 1
+                        yield self.requests, item, sent
+                    if progress.is_due():
+                        share = f", {file.tell() / size:.0%} of the file" if size else ""
+                        progress.show(f"{self.requests:,} requests{share}")
+            finally:
+                progress.clear()
+        if not self.requests:
+            raise ValidationError(f"{'standard input' if piped else self._path} holds no request")
 
-    def report(self, top: int) -> dict[str, Any]:
-        breakers = [
-            {
-                "text": breaker.text,
-                "place": breaker.place,
-                "example_request": breaker.request,
-                "requests": breaker.requests,
-                "estimated_chars_lost": breaker.cost,
-                "estimated_chars_lost_with_sors": breaker.remaining,
-                "reason": breaker.reason,
-                "what_sors_did": EXPLANATIONS[breaker.reason][0],
-                "what_you_could_change": breaker.advice or EXPLANATIONS[breaker.reason][1],
-            }
-            for breaker in self.breakers.top(top)
-        ]
-        return {
-            "requests": self.requests,
-            "prompt_chars": self.estimate.totals["as_sent.size"],
-            "estimated_reuse": shares(self.estimate.totals),
-            "outcomes": dict(self.outcomes.most_common()),
-            "breakers": breakers,
-            "skipped": self.skipped,
-            "skipped_lines": [skip._asdict() for skip in self.skips],
-        }
+    def _render(self, item: Logged) -> Rendered | None:
+        try:
+            return render(item.body)
+        except ValueError as error:
+            self._skip(Skipped(item.line, f"not a request in valid UTF-8 JSON ({error})"))
+            return None
+
+    def _skip(self, item: Skipped) -> None:
+        self.skipped += 1
+        if self.skipped <= _SKIPS_LISTED:
+            self.skips.append(item)
+            print(f"line {item.line} skipped: {printable(item.cause)}", file=sys.stderr)
 
 
 def run(args: argparse.Namespace) -> int:
     settings = load_settings(proxy_workers=1)
-    if args.show is None:  # the optional moves have rows of their own
-        settings = replace(settings, dynamic_placement="system", enable_document_reorder=False)
-    analysis, progress, shown = Analysis(settings), Progress(), None
-    with io.BufferedReader(io.FileIO(0 if args.file == "-" else args.file, closefd=args.file != "-"), 1 << 20) as file:
-        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-        for item in read_log(file, settings.max_request_bytes):
-            shown = analysis.add(item, measure=args.show is None)
-            if analysis.requests == args.show:
-                break
-            if progress.is_due():
-                progress.show(
-                    f"{analysis.requests:,} requests" + (f", {file.tell() / size:.0%} of the file" if size else "")
-                )
-    progress.clear()
-    if not analysis.requests:
-        raise ValidationError(f"{'standard input' if args.file == '-' else args.file} holds no request")
-    if args.show is None:
-        report = analysis.report(args.top)
-        print(json.dumps(report, indent=2) if args.json else _describe(report))
-    elif shown is None or analysis.requests < args.show:
-        raise ValidationError(f"there is no request {args.show}: the log holds {analysis.requests}")
-    elif args.json:
-        print(json.dumps(shown | {side: json.loads(shown[side]) for side in ("before", "after")}, indent=2))
-    else:
-        for title, side in (
-            (f"Request {args.show} as sent", "before"),
-            (f"As forwarded ({shown['outcome']})", "after"),
-        ):
-            print(f"===== {title} =====\n{printable(as_text(render(shown[side])))}\n")
+    log = _Log(args.file, settings.max_request_bytes)
+    if args.show is not None:
+        print(_show(log, settings, args.show, args.json))
+        return 0
+    analysis, thresholds = Analysis(settings), gc.get_threshold()
+    gc.set_threshold(200_000)  # each collection would walk the models' large tables, and find next to nothing
+    try:
+        for request in log:
+            analysis.add(*request)
+    finally:
+        gc.set_threshold(*thresholds)
+    report = analysis.report(args.top) | {"skipped": log.skipped, "skipped_lines": [s._asdict() for s in log.skips]}
+    print(json.dumps(report, indent=2) if args.json else "\n".join(_describe(report)))
     return 0
 
 
-def _describe(report: dict[str, Any]) -> str:
+def _show(log: _Log, settings: Settings, wanted: int, as_json: bool) -> str:
+    rewriter = Rewriter(settings)
+    for number, request, sent in log:
+        draft, forwarded = rewriter.rewrite(request.api, request.body)
+        if number == wanted and as_json:
+            sides = {"before": json.loads(request.body), "after": json.loads(forwarded)}
+            return json.dumps({"request": number, "outcome": draft.outcome, **sides}, indent=2)
+        if number == wanted:
+            titled = ((f"Request {number} as sent", sent), (f"As forwarded ({draft.outcome})", render(forwarded)))
+            return "\n".join(f"===== {title} =====\n{printable(as_text(prompt))}\n" for title, prompt in titled)
+    raise ValidationError(f"there is no request {wanted}: the log holds {log.requests}")
+
+
+def _describe(report: dict[str, Any]) -> Iterator[str]:
     skipped = f"; {report['skipped']:,} skipped" if report["skipped"] else ""
-    lines = [
-        f"{report['requests']:,} requests, {report['prompt_chars']:,} prompt characters{skipped}",
-        "",
-        "Estimated share of the prompts that an engine can reuse",
-        *(f"  {share:6.1%}  {_LAYOUTS[layout]}" for layout, share in report["estimated_reuse"].items()),
-        "",
-        "Outcomes: " + ", ".join(f"{outcome} {count:,}" for outcome, count in report["outcomes"].items()),
-        "",
-        "Top cache breakers, by estimated cost" if report["breakers"] else "No cache breaker was found.",
-    ]
+    yield f"{report['requests']:,} requests, {report['prompt_chars']:,} prompt characters{skipped}"
+    yield (
+        "Estimated share of the prompts that an engine can reuse, and times less prefill than going direct,\n"
+        f"for a chat template that prints tools {report['tools_position']} the system text (TOOLS_POSITION)."
+    )
+    if len(report["applications"]) > 1:
+        yield "\nAll applications"
+        yield from _layouts(report, report["present_layout"])
+    for application in report["applications"]:
+        yield f"\n{printable(application['name'])}: {application['requests']:,} requests"
+        yield from _layouts(application, report["present_layout"])
+        outcomes = (f"{IN_WORDS[outcome]} ({count:,})" for outcome, count in application["outcomes"].items())
+        yield from _facts(Sors=". ".join(outcomes) + ".", Next=application["next_step"])
+    yield "\nTop cache breakers, by estimated cost" if report["breakers"] else "\nNo cache breaker was found."
     for rank, b in enumerate(report["breakers"], 1):
         lost, left = (
             b[key] / report["prompt_chars"] for key in ("estimated_chars_lost", "estimated_chars_lost_with_sors")
         )
-        facts = (
-            f"Where:  {printable(b['place'])}, in {b['requests']:,} requests (--show {b['example_request']})",
-            f"Cost:   about {lost:.1%} of all prompt text as sent, {left:.1%} with Sors",
-            f"Sors:   {b['what_sors_did']} ({b['reason']})",
-            f"You:    {b['what_you_could_change']}",
+        whose = f" of {b['application']}" if len(report["applications"]) > 1 else ""
+        yield f"\n{rank}. {' '.join(printable(b['text']).split())}"
+        yield from _facts(
+            Where=printable(f"{b['place']}, in {b['requests']:,} requests{whose} (--show {b['example_request']})"),
+            Cost=f"about {lost:.1%} of all prompt text as sent, {left:.1%} with Sors",
+            Sors=f"{b['what_sors_did']} ({b['reason']})",
+            You=b["what_you_could_change"],
         )
-        lines += [
-            "",
-            f"{rank}. {printable(b['text'])}",
-            *(fill(f, 110, initial_indent="   ", subsequent_indent=" " * 11) for f in facts),
-        ]
-    return "\n".join(lines)
+
+
+def _layouts(figures: dict[str, Any], present: str) -> Iterator[str]:
+    for layout, share in figures["estimated_reuse"].items():
+        is_whole = layout in ("as_sent", "sors", "tune")
+        words = _WORDS[layout] if is_whole else "with " + " and ".join(_WORDS[part] for part in layout.split("_"))
+        notes = ["your settings"] * (layout == present)
+        notes += ["COSTS MORE than going direct"] * (layout in figures["costs_more_than_direct"])
+        noted = f"  <- {'; '.join(notes)}" if notes else ""
+        yield f"   {share:6.1%} {figures['times_less_prefill'][layout]:6.2f}x  {words}{noted}"
+
+
+def _facts(**facts: str) -> Iterator[str]:
+    for label, text in facts.items():
+        yield fill(text, 110, initial_indent=f"   {label + ':':8}", subsequent_indent=" " * 11, break_on_hyphens=False)

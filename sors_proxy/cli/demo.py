@@ -69,8 +69,7 @@ async def _demo(args: argparse.Namespace) -> None:
         forwarded = [rewriter.rewrite(CHAT, orjson.dumps(request))[1] for request in traffic]
         _show("One prompt as the application sends it:", orjson.dumps(traffic[-1]))
         _show("The same prompt as Sors forwards it:", forwarded[-1])
-        print(f"{f'From request {_LEARNING + 1} on':34}{'direct':>10}{'with Sors':>12}")
-        _compare(direct[_LEARNING:], proxied[_LEARNING:], real=bool(args.backend))
+        _compare(direct, proxied, real=bool(args.backend))
         _show_tuning(model)
         print(
             f"\nDashboard: {proxy}/sors/  "
@@ -135,10 +134,13 @@ def _compare(direct: list[Probe], proxied: list[Probe], real: bool) -> None:
         usages = [p.usage for p in probes if p.usage and p.usage.cached is not None]
         return f"{sum(u.cached or 0 for u in usages) / sum(u.prompt for u in usages):.1%}" if usages else "unknown"
 
+    # Reuse covers every request, as on the dashboard.
+    print(f"{'':34}{'direct':>10}{'with Sors':>12}")
     print(f"{'Prompt tokens reused' + ('' if real else ' (modelled)'):34}{reused(direct):>10}{reused(proxied):>12}")
     if real:
-        before, after = (1000 * median(p.first_token for p in probes) for probes in (direct, proxied))
+        before, after = (1000 * median(p.first_token for p in probes[_LEARNING:]) for probes in (direct, proxied))
         print(f"{'Time to first token (median)':34}{before:>7.0f} ms{after:>9.0f} ms   {before / after:.1f}x")
+        print(f"That median is from request {_LEARNING + 1} on, once Sors has learned the prompt.")
     if reused(proxied) == "unknown":
         print(
             "For cached tokens, start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report."

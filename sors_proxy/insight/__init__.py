@@ -1,1 +1,1 @@
-"""Evidence from traffic: the estimate of reuse, and what breaks a cache."""
+"""Evidence from traffic: the estimate of reuse, what breaks a cache, and what to do next."""

@@ -1,33 +1,34 @@
-"""Finds the text that breaks a cache: the first thing that is new, ahead of text that has been seen before."""
+"""Names the text that breaks a cache: the first thing that has changed, ahead of text that has not."""
 
 import re
 from collections import Counter
 from dataclasses import dataclass, field
 
-from sors_proxy.insight.rendering import Rendered
-from sors_proxy.insight.reuse import BLOCK, RecentSet, Reuse
+from sors_proxy.insight.advice import SETTINGS, Prospects
+from sors_proxy.insight.estimate import Observation
 from sors_proxy.planner import Reason
 from sors_proxy.planner.safety.clocks import statement
 from sors_proxy.planner.text.lines import field_label, without_bullet
-from sors_proxy.planner.text.strings import unescape
+from sors_proxy.planner.text.strings import escape
 from sors_proxy.rewriter import Draft
 
-_PIECE = re.compile(r"(?:[^\n.。]++|\.(?!\s))++[.。]?")  # a sentence, or what a line holds of one
 _LEAST_COST = 100  # characters
 _MOST_BREAKERS = 2000
+_SHOWN = 200  # characters
+_DIGITS = re.compile(r"\d+")
 
+_REARRANGED = "(parts that come and go, or change places)"
+_TUNE = "Run sors tune, and review the rule that it proposes."
 _MOVE_IT = "Put it at the end of the message, or wrap it in <dynamic> tags and the unchanging text in <static> tags."
-# For each reason: what Sors did, and what the author could change.
-EXPLANATIONS = {
-    Reason.REORDERED: (
-        "moved it",
-        "Nothing. Sending it behind the unchanging text would get the same gain from the first request.",
-    ),
+# For each reason: what Sors did, and what the prompt's author could change.
+_EXPLANATIONS = {
+    Reason.REORDERED: ("moved it", _MOVE_IT),
     Reason.TURN_WOULD_HELP: (
         "keeps it in the system text, so the tools and history behind it are still computed again",
-        "Send it in the newest user message, or set DYNAMIC_PLACEMENT=turn after running sors verify.",
+        "Send it in the newest user message.",
     ),
-    Reason.LEARNING: ("had not yet seen it change often enough", "Nothing, or use tags, which need no learning."),
+    Reason.LEARNING: ("had not yet seen it change often enough", "Use tags, which need no learning."),
+    Reason.NO_GAIN: ("left it, because no move that it may make would pay", _MOVE_IT),
     Reason.PINNED_BY_REFERENCE: (
         "left it, because other text points at it by position",
         'Name it instead of saying "above", "the following" or "it", or move both together.',
@@ -67,106 +68,105 @@ EXPLANATIONS = {
     Reason.TOO_LARGE: ("left it, because the text is past the planner's limits", "Send this text last."),
     Reason.UNPARSED: ("left it, because it could not read the request", "Check the request's JSON."),
 }
-HISTORY_ADVICE = "Send earlier messages exactly as they were first sent, and trim history in large steps."
-DOCUMENT_ADVICE = (
-    "Send retrieved documents in one order, or set ENABLE_DOCUMENT_REORDER=true after running sors verify."
-)
-TOOL_ADVICE = "Send the same tools, in the same order, with nothing in them that changes."
+_BY_KIND = {
+    "history": (
+        "left it, because it never edits a history",
+        "Send earlier messages exactly as they were first sent, and trim history in large steps.",
+    ),
+    "tools": (
+        "left it, because it only puts the same tools in the same order",
+        "Send the same tools, in the same order, with nothing in them that changes.",
+    ),
+}
 
 
 @dataclass
 class Breaker:
-    text: str
-    place: str
-    request: int  # one that shows it
+    application: str  # its label
+    kind: str
+    text: str = ""
+    place: str = ""
+    request: int = 0  # one that shows it
     requests: int = 0
-    cost: int = 0  # characters behind it that had been seen before, and were computed again
-    remaining: int = 0  # of those, with Sors
+    cost: int = 0  # known characters behind it, which were computed again
+    nearby: int = 0  # of those, in its own message
+    remaining: int = 0  # of the cost, with Sors
     reasons: Counter[Reason] = field(default_factory=Counter)
-    advice: str = ""  # when there is something better to say than the reason's own
 
     @property
     def reason(self) -> Reason:
-        settled = [reason for reason, _ in self.reasons.most_common() if reason is not Reason.LEARNING]
-        return settled[0] if settled else Reason.LEARNING
+        settled = (reason for reason in self.reasons if reason is not Reason.LEARNING)
+        return max(settled, key=self.reasons.__getitem__, default=Reason.LEARNING)
+
+    def explain(self, prospects: Prospects) -> tuple[Reason, str, str]:
+        """Why, what Sors did, and what could be done. It names only remedies that paid for this application."""
+        reason, is_last = self.reason, self.nearby < _LEAST_COST * self.requests
+        if 5 * self.remaining <= self.cost:
+            return Reason.REORDERED, "moved it", "Nothing."
+        if self.kind in _BY_KIND:
+            return reason, *_BY_KIND[self.kind]
+        if reason is Reason.TURN_WOULD_HELP and not prospects.pays("turn"):
+            reason = Reason.NO_GAIN
+        did, edit = _EXPLANATIONS[reason]
+        if reason is Reason.REORDERED:
+            did, is_last = "moved it, but some known text behind it is still computed again", self.kind == "system"
+        if self.text == _REARRANGED:
+            edit = "Send the same parts in the same order, and optional ones last."
+        elif is_last and self.kind == "system":
+            edit = "Send it in the newest user message."
+        if reason is not Reason.TURN_WOULD_HELP and prospects.pays("documents"):
+            edit = f"Send retrieved documents in one order, or set {SETTINGS['documents']} after running sors verify."
+        elif self.kind == "system" and prospects.is_ahead(prospects.tune, prospects.now):
+            edit = f"{_TUNE} Or, if you can edit the prompt: {edit[0].lower()}{edit[1:]}"
+        return reason, did, edit
 
 
 class Breakers:
-    def __init__(self, memory: int) -> None:
-        self._seen = RecentSet(memory)
-        self._found: dict[tuple[str, str], Breaker] = {}
+    def __init__(self) -> None:
+        self._found: dict[tuple[str, str, str], Breaker] = {}
 
-    def top(self, count: int) -> list[Breaker]:
-        return sorted(self._found.values(), key=lambda breaker: -breaker.cost)[:count]
+    def ranked(self) -> list[Breaker]:
+        """What happened only once is an edit, or a new application."""
+        recurring = (breaker for breaker in self._found.values() if breaker.requests > 1)
+        return sorted(recurring, key=lambda breaker: -breaker.cost)
 
-    def observe(self, number: int, prompt: Rendered, draft: Draft, reuse: dict[str, Reuse]) -> None:
-        sent = reuse["as_sent"]
-        cost, before, culprit = self._trace(prompt, sent)
-        if culprit is None or cost < _LEAST_COST:
+    def observe(self, number: int, application: str, draft: Draft, seen: Observation, present: str) -> None:
+        waste, sent = seen.waste, seen.reuse["as_sent"]
+        if waste is None or waste.size < _LEAST_COST:
             return
-        role, text = prompt.segments[sent.segment]
-        piece = culprit[0].strip()
-        said = statement(piece)
-        name = (
-            ""
-            if role == "tools"
-            else said.label
-            if said
-            else field_label(without_bullet(piece)) or re.sub(r"\d", "", before)[:60]
-        )
-        breaker = self._found.setdefault((role, name), Breaker(piece[:200], "", number))
+        role, text = seen.sent.segments[waste.segment]
+        offset, piece = waste.culprit or (sent.offset, _REARRANGED)
+        piece = piece.strip()[:_SHOWN]
+        name = "" if waste.kind in _BY_KIND else _name(piece, text, offset) if waste.culprit else piece
+        if (breaker := self._found.get((application, waste.kind, name))) is None:
+            breaker = self._found[application, waste.kind, name] = Breaker(application, waste.kind)
+        gained = seen.reuse[present].reused - sent.reused
         breaker.requests += 1
-        breaker.cost += cost
-        breaker.remaining += max(0, cost - max(0, reuse["sors"].reused - sent.reused))
-        reason = _reason(piece, draft, cost, reuse)
+        breaker.cost += waste.size
+        breaker.nearby += waste.nearby
+        breaker.remaining += max(0, waste.size - max(0, gained))
+        reason = _reason(piece, draft, gained / waste.size)
         breaker.reasons[reason] += 1
-        if reason is breaker.reason and breaker.reasons[reason] == 1:
-            place = f"{role} text (message {sent.segment + 1}), line {text.count(chr(10), 0, culprit.start()) + 1}"
-            breaker.text, breaker.request, breaker.place = piece[:200], number, "tools" if role == "tools" else place
-        if reason is not Reason.REORDERED:
-            if role == "tools":
-                breaker.advice = TOOL_ADVICE
-            elif role != "system" and any(later.role == "assistant" for later in prompt.segments[sent.segment :]):
-                breaker.advice = HISTORY_ADVICE
-            elif reuse.get("documents", sent).reused > reuse["sors"].reused + _LEAST_COST:
-                breaker.advice = DOCUMENT_ADVICE
+        if not breaker.text or (breaker.reasons[reason] <= 2 and reason is breaker.reason):
+            message = sum(segment.role != "tools" for segment in seen.sent.segments[: waste.segment + 1])
+            place = f"{role} text (message {message}), line {text.count(chr(10), 0, offset) + 1}"
+            breaker.text, breaker.request, breaker.place = piece, number, "tools" if role == "tools" else place
         if len(self._found) > _MOST_BREAKERS:
             self._found = dict(sorted(self._found.items(), key=lambda item: -item[1].cost)[: _MOST_BREAKERS // 2])
 
-    def _trace(self, prompt: Rendered, sent: Reuse) -> tuple[int, str, re.Match[str] | None]:
-        """How much known text lies behind the break, the piece ahead of it, and the piece that it is in."""
-        see, cost, before = self._seen.see, 0, ""
-        culprit: re.Match[str] | None = None
-        scope = hash(prompt.scope)
-        for index in range(sent.segment, len(prompt.segments)):
-            text = prompt.segments[index].text
-            at_break = index == sent.segment
-            if see(hash((scope, text))) and not at_break:
-                cost += len(text)
-                continue
-            start = text.rfind("\n", 0, max(0, sent.offset - 200)) + 1 if at_break else 0
-            fresh: set[str] = set()
-            previous, settled = "", not at_break
-            for piece in _PIECE.finditer(text, start):
-                words = piece[0]
-                known = see(hash((scope, words))) and words not in fresh
-                if not known:
-                    fresh.add(words)
-                if settled or piece.start() >= sent.offset + BLOCK:
-                    cost += len(words) + 1 if known else 0
-                elif piece.end() > sent.offset and (culprit is None or not known):
-                    # The break is in this block: at its first new piece or, if only the order is new, at its start.
-                    culprit, before, settled = piece, previous, not known
-                previous = words
-        return cost, before, culprit
+
+def _name(piece: str, text: str, offset: int) -> str:
+    """What stays the same when the piece changes: its label, or else the words ahead of it."""
+    if said := statement(piece):
+        return said.label
+    return field_label(without_bullet(piece)) or _DIGITS.sub("", text[max(0, offset - 60) : offset])[-30:]
 
 
-def _reason(piece: str, draft: Draft, cost: int, reuse: dict[str, Reuse]) -> Reason:
-    gained = reuse["sors"].reused - reuse["as_sent"].reused
-    if draft.turn_would_help and gained < 0.8 * cost:
+def _reason(piece: str, draft: Draft, regained: float) -> Reason:
+    if draft.turn_would_help and regained < 0.8:
         return Reason.TURN_WOULD_HELP
-    found = next((reason for value, reason in draft.findings if piece in unescape(value)), None)
-    if found is None and draft.outcome is Reason.REORDERED:
-        return Reason.REORDERED if 2 * gained >= cost else Reason.NOT_SELF_CONTAINED
-    reason = found or draft.outcome
-    return reason if reason in EXPLANATIONS else Reason.NOT_SELF_CONTAINED
+    if draft.outcome is Reason.REORDERED and regained >= 0.5:
+        return Reason.REORDERED
+    spelled = escape(piece[:40])
+    reason = next((reason for value, reason in draft.findings if spelled in value), draft.outcome)
+    return reason if reason in _EXPLANATIONS else Reason.NO_GAIN

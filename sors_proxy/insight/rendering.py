@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+_LEADING = ("system", "tools")
+
 
 class Segment(NamedTuple):
     role: str
@@ -15,8 +17,14 @@ class Rendered(NamedTuple):
     segments: list[Segment]
 
     @property
-    def has_history(self) -> bool:
-        return any(segment.role == "assistant" for segment in self.segments)
+    def lead(self) -> int:
+        """How many segments, of system text and tools, come ahead of the messages."""
+        return next((i for i, one in enumerate(self.segments) if one.role not in _LEADING), len(self.segments))
+
+    def with_tools_first(self) -> "Rendered":
+        lead = self.lead
+        tools_first = sorted(self.segments[:lead], key=lambda segment: segment.role != "tools")
+        return Rendered(self.scope, tools_first + self.segments[lead:])
 
 
 def render(body: bytes) -> Rendered:

@@ -1,16 +1,13 @@
-"""The estimate of reuse: a model of an engine's prefix cache, in characters. Every figure of reuse comes from here."""
+"""A model of an engine's prefix cache, in characters. Every estimate of reuse comes from here."""
 
-from collections import Counter
-from dataclasses import replace
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from sors_proxy.apis import Api
-from sors_proxy.insight.rendering import Rendered, render
-from sors_proxy.rewriter import Rewriter
-from sors_proxy.settings import Settings
+from sors_proxy.insight.rendering import Rendered, Segment
 
 BLOCK = 64  # characters, about 16 tokens
-_MESSAGE_OVERHEAD = 24  # what a template prints around a message
+MESSAGE_OVERHEAD = 24  # what a template prints around a message
+_NEWEST = 2  # messages, in which the next request of a conversation may differ
 
 
 class Reuse(NamedTuple):
@@ -21,7 +18,7 @@ class Reuse(NamedTuple):
 
 
 class RecentSet:
-    """Holds between `capacity` and twice as many of the most recently used items."""
+    """Holds between `capacity` and about twice as many of the most recently used items."""
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
@@ -31,73 +28,63 @@ class RecentSet:
     def __contains__(self, item: int) -> bool:
         return item in self._new or item in self._old
 
-    def see(self, item: int) -> bool:
-        """Whether it was there already."""
-        if item in self._new:
-            return True
+    def add(self, items: Sequence[int]) -> None:
         if len(self._new) >= self._capacity:
             self._new, self._old = set(), self._new
-        self._new.add(item)
-        return item in self._old
+        self._new.update(items)
+
+    def see(self, item: int) -> bool:
+        """Whether it was there already."""
+        known = item in self
+        self.add((item,))
+        return known
+
+    def see_chain(self, links: Sequence[int]) -> int:
+        """How many were there already. Each link stands for all before it, so the known ones come first."""
+        low, high = 0, len(links)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if links[middle] in self else (low, middle)
+        self.add(links)
+        return low
+
+
+class Hashes:
+    """The fingerprints of one request's layouts, which are mostly alike and so are worked out once."""
+
+    def __init__(self) -> None:
+        self._chains: dict[int, tuple[Rendered, list[int], list[int]]] = {}
+        self._blocks: dict[int, list[int]] = {}
+
+    def of_segments(self, prompt: Rendered) -> tuple[list[int], list[int]]:
+        """A link for the scope and for each segment, and the size of the prompt up to each link."""
+        if id(prompt) not in self._chains:
+            link, size = hash(prompt.scope), 0
+            links = [link, *[link := hash((link, segment)) for segment in prompt.segments]]
+            sizes = [0, *[size := size + len(text) + MESSAGE_OVERHEAD for _, text in prompt.segments]]
+            self._chains[id(prompt)] = prompt, links, sizes
+        return self._chains[id(prompt)][1:]
+
+    def of_blocks(self, before: int, after: int, segment: Segment) -> list[int]:
+        if after not in self._blocks:
+            link, text = hash((before, segment.role)), segment.text
+            starts = range(0, len(text) - BLOCK + 1, BLOCK)
+            self._blocks[after] = [link := hash((link, text[at : at + BLOCK])) for at in starts]
+        return self._blocks[after]
 
 
 class PrefixCache:
     def __init__(self, blocks: int) -> None:
         self._held = RecentSet(blocks)
 
-    def admit(self, prompt: Rendered) -> Reuse:
-        see, chain = self._held.see, hash(prompt.scope)
-        size = reused = 0
-        miss: tuple[int, int] | None = None
-        for index, (role, text) in enumerate(prompt.segments):
-            block, chain = hash((chain, role)), hash((chain, role, text))
-            size += len(text) + _MESSAGE_OVERHEAD
-            # A message that is known whole costs one hash, so a long history is cheap.
-            if see(chain) and miss is None:
-                reused = size
-                continue
-            for offset in range(0, len(text) + 1, BLOCK):
-                block = hash((block, text[offset : offset + BLOCK]))
-                if not see(block) and miss is None:
-                    miss, reused = (index, offset), reused + offset
-            if miss is None:
-                reused = size
-        return Reuse(size, reused, *(miss or (len(prompt.segments), 0)))
-
-
-class ReuseEstimate:
-    """Follows the same traffic as sent, as Sors forwards it, and with each optional move that is off."""
-
-    def __init__(self, settings: Settings, blocks: int) -> None:
-        self.totals = Counter[str]()
-        self._others = {}
-        if settings.dynamic_placement != "turn":
-            self._others["turn"] = Rewriter(replace(settings, dynamic_placement="turn"))
-        if not settings.enable_document_reorder:
-            self._others["documents"] = Rewriter(replace(settings, enable_document_reorder=True))
-        self.layouts = ("as_sent", "sors", *self._others)
-        self._caches = {layout: PrefixCache(blocks) for layout in self.layouts}
-
-    def observe(self, api: Api, body: bytes, sent: Rendered, forwarded: bytes, count: bool = True) -> dict[str, Reuse]:
-        """`sent` is the body, rendered. Without `count`, the request only warms the caches."""
-        bodies = {"as_sent": body, "sors": forwarded} | {
-            name: other.rewrite(api, body)[1] for name, other in self._others.items()
-        }
-        rendered = [(body, sent)]
-        results = {}
-        for layout, data in bodies.items():
-            prompt = next((prompt for known, prompt in rendered if known == data), None)
-            if prompt is None:
-                rendered.append((data, prompt := render(data)))
-            results[layout] = reuse = self._caches[layout].admit(prompt)
-            if count:
-                self.totals[f"{layout}.size"] += reuse.size
-                self.totals[f"{layout}.reused"] += reuse.reused
-        self.totals["requests"] += count
-        return results
-
-
-def shares(totals: dict[str, int]) -> dict[str, float]:
-    """The reusable share of the prompts under each layout."""
-    sizes = {name.removesuffix(".size"): size for name, size in totals.items() if name.endswith(".size") and size}
-    return {layout: round(totals[f"{layout}.reused"] / size, 4) for layout, size in sizes.items()}
+    def admit(self, prompt: Rendered, hashes: Hashes | None = None) -> Reuse:
+        """A message costs one hash. Only those in which a later prompt is likely to part ways are cut into blocks."""
+        hashes, segments = hashes or Hashes(), prompt.segments
+        links, sizes = hashes.of_segments(prompt)
+        missed = self._held.see_chain(links[1:])
+        if missed == len(segments):
+            return Reuse(sizes[-1], sizes[-1], missed, 0)
+        offset = BLOCK * self._held.see_chain(hashes.of_blocks(links[missed], links[missed + 1], segments[missed]))
+        for index in range(max(missed + 1, len(segments) - _NEWEST), len(segments)):
+            self._held.add(hashes.of_blocks(links[index], links[index + 1], segments[index]))
+        return Reuse(sizes[-1], sizes[missed] + offset, missed, offset)

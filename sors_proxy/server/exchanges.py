@@ -18,10 +18,9 @@ class Exchange:
     """One request and its response."""
 
     __slots__ = (
-        "api", "awaits_body", "cache", "caller",
-        "complete", "first_byte", "held", "idle", "lessons", "model", "outcome",
-        "planning", "request_id", "response", "started", "status", "task", "timed_out", "turn_would_help", "upload",
-        "usage",
+        "api", "awaits_body", "cache", "caller", "complete", "first_byte", "held", "idle", "lessons", "model",
+        "outcome", "planning", "request_id", "response", "started", "status", "task", "ticket", "timed_out",
+        "turn_would_help", "upload", "usage",
     )  # fmt: skip
 
     def __init__(self, api: Api | None) -> None:
@@ -41,8 +40,14 @@ class Exchange:
         self.caller = b""  # whose lessons it reads, and adds to
         self.turn_would_help = False
         self.lessons: list[Lesson] = []  # what the planner learns if the engine accepts it
+        self.ticket: Any = None  # by which the estimate counts it, once the engine has answered
         self.planning = self.first_byte = 0.0
         self.usage: Usage | None = None
+
+    @property
+    def was_answered(self) -> bool:
+        """SDKs hang up on a stream's last event, which has the usage."""
+        return self.status == 200 or (self.status == 499 and self.usage is not None)
 
 
 class Exchanges:

@@ -1,12 +1,13 @@
 import gzip
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from sors_proxy.cli import main
 from sors_proxy.insight import logs
-from tests.prompts import MANUAL, chat, clock, clocked, history, ident, question, system, tools, user
+from tests.prompts import MANUAL, NAMES, assistant, chat, clock, clocked, history, ident, question, system, tools, user
 
 REQUESTS = [clocked(n, MANUAL + '\n\nBrackets ]} and "quotes" \\ é') for n in range(20)]
 
@@ -41,7 +42,9 @@ def analyze(tmp_path, capsys):
 def test_every_form_of_a_log_gives_the_same_report(analyze, data, monkeypatch):
     expected = analyze(lines(REQUESTS), "--json")
     monkeypatch.setattr(logs, "_READ", 101)
-    assert analyze(data, "--json") == expected and expected["requests"] == 20
+    # An application's id follows from its text as it is spelled in JSON.
+    found, wanted = (re.sub(r"['#][0-9a-f]{6}'", "", repr(report)) for report in (analyze(data, "--json"), expected))
+    assert found == wanted and expected["requests"] == 20
 
 
 def test_version_1_recordings_open_whole(analyze):
@@ -85,6 +88,114 @@ def test_it_says_when_turn_would_help_and_when_tools_are_the_cause(analyze):
 
 def test_a_well_laid_out_log_has_no_breaker(analyze):
     assert "No cache breaker" in analyze(lines(chat(system(MANUAL), *history(n + 1)) for n in range(20)))[1]
+
+
+def lookups(number):
+    """Every conversation makes the same calls, and gets the same long results."""
+    messages = [system(MANUAL), user(f"I am customer {ident(number)}.")]
+    for step in range(4):
+        yield chat(*messages)
+        call = {"id": ident(10 * number + step), "type": "function", "function": {"name": "find", "arguments": "{}"}}
+        result = {"role": "tool", "tool_call_id": call["id"], "content": f"Result {step}. {MANUAL}"}
+        messages += [assistant(None) | {"tool_calls": [call]}, result]
+
+
+@pytest.mark.parametrize("every", [1, 2], ids=["step by step", "with steps left out"])
+def test_a_history_that_only_grows_has_no_breaker(analyze, every):
+    report = analyze(lines(request for n in range(8) for request in list(lookups(n))[::every]), "--json")
+    assert report["breakers"] == [] and report["applications"][0]["to_be_had"] == 0
+
+
+def test_a_history_that_is_edited_is_a_breaker(analyze):
+    def request(n):
+        return chat(system(MANUAL), user(f"Summary {ident(n)}"), assistant("Noted."), *history(n + 4)[2:])
+
+    (breaker,) = analyze(lines(map(request, range(12))), "--json")["breakers"]
+    assert breaker["text"].startswith("Summary") and "earlier messages" in breaker["what_you_could_change"]
+
+
+def test_static_text_is_never_named(analyze):
+    def request(n):
+        optional = f"\n\nToday's offer: {MANUAL[:90].upper()}" * (n % 2)
+        return chat(system(f"Be brief.\n\nBe kind.{optional}\n\n{MANUAL}\n\nYou serve {ident(n)}."), *history(3))
+
+    for data in (
+        map(request, range(12)),
+        (chat(system(f"Hi. Yes. Ref {ident(n)}.\n{MANUAL}"), user("?")) for n in range(9)),
+    ):
+        named = [breaker["text"] for breaker in analyze(lines(data), "--json")["breakers"]]
+        assert named and all(text.startswith(("You serve", "Today's offer", "Ref ", "(parts")) for text in named)
+
+
+def served(n):
+    """What changes is last in the system text, is not on the allow list, and has tools behind it."""
+    lead = system(f"{MANUAL}\n\nYou are serving {NAMES[n % 12]} {ident(n)} today.")
+    return chat(lead, user(f"{question(n)} ({n})"), tools=tools(*"abcdefghij"))
+
+
+def test_text_that_is_last_is_sent_to_tune_and_not_to_the_end(analyze):
+    report = analyze(lines(map(served, range(20))), "--json")
+    (application,), (breaker,) = report["applications"], report["breakers"]
+    assert application["next_step"].startswith("Run sors tune") and application["to_be_had"] > 0.4
+    assert "sors tune" in breaker["what_you_could_change"] and "at the end" not in breaker["what_you_could_change"]
+    assert "DYNAMIC_PLACEMENT" not in json.dumps(report)
+
+
+def test_a_message_that_changes_whole_promises_nothing(analyze):
+    def request(n):
+        return chat(system(MANUAL), system(f"Name: {ident(n)}"), user(question(n)), tools=tools(*"abcdefghij"))
+
+    report = analyze(lines(map(request, range(20))), "--json")
+    assert report["breakers"] and "sors tune" not in json.dumps(report)
+
+
+def test_tools_ahead_of_the_system_text_are_not_lost(analyze, monkeypatch):
+    monkeypatch.setenv("TOOLS_POSITION", "before")
+    report = analyze(lines(map(served, range(20))), "--json")
+    assert report["estimated_reuse"]["as_sent"] > 0.85 and report["applications"][0]["to_be_had"] == 0
+
+
+def rules(tmp_path, monkeypatch, start, end):
+    move = f'[[application.move]]\nfrom = "{start}"\nthrough = "{end}"\nto = "turn"'
+    (tmp_path / "rules").write_text(f'format_version = 1\n[[application]]\nname = "desk"\nmatch = "{start}"\n{move}')
+    monkeypatch.setenv("RULES_FILE", "rules")
+
+
+def test_rules_are_reported_by_name_with_every_combination_of_options(analyze, tmp_path, monkeypatch):
+    data = lines([*map(served, range(20)), *REQUESTS])
+    promised = analyze(data, "--json")["applications"][0]["estimated_reuse"]["tune"]
+    rules(tmp_path, monkeypatch, "You are serving", "today.")
+    report = analyze(data, "--json")
+    desk, other = report["applications"]
+    assert (desk["name"], desk["requests"], other["requests"]) == ("desk", 20, 20)
+    assert re.fullmatch(r"m, 2k chars, 0 tools, #\w{6}", other["name"])
+    assert report["present_layout"] == "rules" and len(desk["estimated_reuse"]) == 2 + 8
+    assert desk["estimated_reuse"]["sors"] < 0.5 and desk["estimated_reuse"]["rules"] == pytest.approx(
+        promised, abs=0.03
+    )
+    assert desk["next_step"].startswith("Nothing to do")
+
+
+def test_a_setting_that_costs_more_than_going_direct_is_called_out(analyze, tmp_path, monkeypatch):
+    rules(tmp_path, monkeypatch, "<manual>", "</manual>")
+    data = lines(chat(system(f"Be brief.\n<manual>{MANUAL}</manual>"), *history(3, ident(n))) for n in range(12))
+    (application,) = analyze(data, "--json")["applications"]
+    assert "rules" in application["costs_more_than_direct"] and "sors" not in application["costs_more_than_direct"]
+    assert "more prefill than going direct" in application["next_step"]
+    assert "your settings; COSTS MORE" in analyze(data)[1]
+
+
+def test_turn_is_advised_only_while_it_is_off(analyze, monkeypatch):
+    data = lines(chat(system(f"{MANUAL}\n\n{clock(n)}"), *history(n + 1), tools=tools(*"abcdef")) for n in range(40))
+    assert "Set DYNAMIC_PLACEMENT=turn" in analyze(data, "--json")["applications"][0]["next_step"]
+    monkeypatch.setenv("DYNAMIC_PLACEMENT", "turn")
+    report = analyze(data, "--json")
+    assert "DYNAMIC_PLACEMENT" not in json.dumps(report) and report["estimated_reuse"]["sors"] < 0.6
+
+
+def test_prompts_that_never_come_again_keep_the_report_short(analyze):
+    report = analyze(lines(chat(system(ident(n, 64).replace("0", "x")), user("Hi")) for n in range(500)), "--json")
+    assert len(report["applications"]) <= 13 and sum(one["requests"] for one in report["applications"]) == 500
 
 
 def test_bad_lines_are_reported_by_number_and_skipped(analyze):

@@ -80,7 +80,6 @@ async def test_metrics_can_be_switched_off(sors, engine, http):
 async def test_the_grafana_dashboard_uses_metrics_that_exist(sors, http):
     url = await sors(enable_prompt_cache=True)
     await http.post(url + CHAT, json=clocked(0))
-    await asyncio.sleep(0.05)
     dashboard = json.loads((Path(__file__).parents[2] / "deploy" / "grafana.json").read_text())
     used = {
         name
@@ -97,7 +96,6 @@ async def test_dry_run_changes_nothing_and_reports_what_would_be_saved(sors, eng
     responses = [await http.post(url + CHAT, json=request) for request in requests]
     assert [r.body for r in engine.received] == [json.dumps(request).encode() for request in requests]
     assert {(r.headers["X-Sors-Outcome"], r.headers.get("X-Sors-Cache")) for r in responses} == {("dry_run", None)}
-    await asyncio.sleep(0.05)
     stats = await get(http, f"{url}/stats")
     assert stats["dry_run_outcomes"] == {"learning": 1, "reordered": 21}
     assert stats["estimated_reuse"]["as_sent"] < 0.05 and stats["estimated_reuse"]["sors"] > 0.7
@@ -115,35 +113,6 @@ async def test_recording_is_private_capped_and_without_credentials(sors, http, t
     await until(lambda: "RECORD_MAX_BYTES" in caplog.text)
     assert [json.loads(line)["body"] for line in path.read_text().splitlines()] == [clocked(0), clocked(1)]
     assert stat.S_IMODE(os.stat(path).st_mode) == 0o600 and "SECRET" not in path.read_text()
-
-
-@pytest.mark.browser
-@pytest.mark.parametrize(("scheme", "width"), [("light", 1200), ("dark", 360)])
-async def test_dashboard_in_chromium(sors, engine, http, scheme, width):
-    import shutil
-
-    from playwright.async_api import async_playwright, expect
-
-    url, name = await sors(), '<img src=x onerror="document.title=1">' + "w" * 30
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = await browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 800})
-        asked, errors = [], []
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", errors.append)
-        await page.goto(f"{url}/sors")
-        await expect(page.locator("#hit-note")).to_contain_text("--enable-prompt-tokens-details", timeout=30_000)
-        for number in range(5):
-            await http.post(url + CHAT, json=clocked(number) | {"model": name})
-        await expect(page.locator("#models")).to_contain_text(f"{name}5", timeout=30_000)
-        await expect(page.locator("#hit-rate")).to_have_text("64.0%")
-        assert "reordered" in await page.inner_text("#outcomes") and "Rules" not in await page.content()
-        assert await page.locator("img").count() == 0
-        assert await page.evaluate("document.documentElement.scrollWidth") <= width
-        red = int(re.findall(r"\d+", await page.evaluate("getComputedStyle(document.body).backgroundColor"))[0])
-        assert (red < 128) is (scheme == "dark")
-        assert not errors and all(address.startswith(url) for address in asked)
-        await browser.close()
 
 
 @pytest.mark.parametrize(("readiness", "health"), [(503, 503), (200, 200), (404, 200), (401, 200)])

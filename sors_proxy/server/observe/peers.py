@@ -49,5 +49,6 @@ class Peers:
             return dict(orjson.loads(path.read_bytes()))  # noqa: ASYNC240
 
     async def _answer(self, _: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        writer.write(orjson.dumps(self._counters() | await self._gauges()))
+        gauges = await self._gauges()  # first, since that brings the counters up to date
+        writer.write(orjson.dumps(self._counters() | gauges))
         writer.close()

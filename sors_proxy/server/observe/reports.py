@@ -4,10 +4,11 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import accumulate
+from math import inf
 from typing import TYPE_CHECKING, Any
 
 from sors_proxy import __version__
-from sors_proxy.server.observe.metrics import FIRST_BYTE_BOUNDS, PLANNING_BOUNDS, TIMELINE_STEP, Figures
+from sors_proxy.server.observe.metrics import FINE_BOUNDS, FIRST_BYTE_BOUNDS, PLANNING_BOUNDS, TIMELINE_STEP, Figures
 from sors_proxy.settings import Settings
 
 if TYPE_CHECKING:
@@ -47,7 +48,9 @@ def stats(figures: Figures, settings: Settings) -> Figures:
         "rules": {name: counts | {"stopped": bool(counts["stopped"])} for name, counts in figures["rules"].items()},
         "tools_position": figures["tools_position"],
         "estimated_reuse": figures["estimated_reuse"],
-        "estimated_from_requests": estimate.get("requests", 0),
+        "estimated_from_requests": estimate.get("sampled", 0),
+        "gain": figures["gain"],
+        "applications": figures["applications"],
         "workers": figures["workers"],
     }
 
@@ -64,24 +67,23 @@ def as_json(figures: Figures, settings: Settings) -> Figures:
         "in_flight": figures["in_flight"],
         "tasks": figures["tasks"],
         "broken_streams": figures["broken"],
-        "planning_seconds": _summary(PLANNING_BOUNDS, figures["planning"]),
-        "first_byte_seconds": {
-            source: _summary(FIRST_BYTE_BOUNDS, counts) for source, counts in figures["first_byte"].items()
-        },
+        "planning_seconds": _summary(figures["planning"]),
+        "first_byte_seconds": {source: _summary(counts) for source, counts in figures["first_byte"].items()},
         "tokens": figures["tokens"],
         "turn_would_help": figures["turn_hints"],
         "models": figures["models"],
         "response_cache": figures["cache"] and figures["cache"] | {"results": _tally(figures, "cache")},
         "time": int(time.time()),
         "timeline_step": TIMELINE_STEP,
-        "timeline": [
-            {"time": int(step), "cached": 0, **counts} for step, counts in sorted(figures["timeline"].items())
-        ],
+        "timeline": figures["timeline"],
+        "chart": figures["chart"],
+        "last_minute": figures["last_minute"],
+        "outcome_words": figures["outcome_words"],
     }
 
 
-def _summary(bounds: tuple[float, ...], buckets: list[float]) -> Figures:
-    *counts, total = buckets
+def _summary(buckets: list[float]) -> Figures:
+    bounds, (*counts, total) = FINE_BOUNDS, buckets
     count = int(sum(counts))
     summary: Figures = {"count": count, "mean": total / count if count else None}
     for name, share in (("p50", 0.5), ("p95", 0.95)):
@@ -112,8 +114,9 @@ class Collector:
         def histogram(name: str, about: str, bounds: tuple[float, ...], by_source: dict[str, list[float]]) -> "Metric":
             family = HistogramMetricFamily(name, about, labels=["source"] if "" not in by_source else [])
             for source, (*counts, total) in by_source.items():
-                edges = [*(f"{bound:g}" for bound in bounds), "+Inf"]
-                family.add_metric([source] if source else [], list(zip(edges, accumulate(counts), strict=True)), total)
+                below = dict(zip((*FINE_BOUNDS, inf), accumulate(counts), strict=True))
+                buckets = [*((f"{bound:g}", below[bound]) for bound in bounds), ("+Inf", below[inf])]
+                family.add_metric([source] if source else [], buckets, total)
             return family
 
         yield counter("sors_requests", "Requests.", _LABELS[:3], _requests_by(figures, *_LABELS[:3]))
@@ -135,7 +138,7 @@ class Collector:
         )
         would = {(outcome,): count for outcome, count in figures["dry_run"].items()}
         yield counter("sors_dry_run_requests", "What a dry run would have done.", ("outcome",), would)
-        for figure, name, about in (("size", "prompt", "Sampled"), ("reused", "reused", "Estimated reusable")):
+        for figure, name, about in (("size", "prompt", "Estimated"), ("reused", "reused", "Estimated reusable")):
             rows = {(key.split(".")[0],): n for key, n in figures["estimate"].items() if key.endswith(f".{figure}")}
             yield counter(f"sors_estimated_{name}_chars", f"{about} prompt characters.", ("layout",), rows)
         blocks = GaugeMetricFamily("sors_blocks", "Fingerprints held.", labels=["state"])

@@ -22,6 +22,7 @@ from sors_proxy.rewriter import Draft
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.http.bodies import HUGE
 from sors_proxy.server.http.relay import own_headers
+from sors_proxy.server.observe.metrics import LONGEST_MODEL
 
 log = logging.getLogger("sors")
 
@@ -40,6 +41,7 @@ class Lookup:
         "_context",
         "_from_browser",
         "_max_age",
+        "_model",
         "_owner",
         "_shortcut",
         "key",
@@ -62,7 +64,9 @@ class Lookup:
         digest = sha256(self._context)
         digest.update(body)
         self._shortcut = digest.digest()
-        self.key = cache.known_keys.get(self._shortcut)
+        known = cache.known_keys.get(self._shortcut)
+        self.key: str | None = known[0] if known else None
+        self._model = known[1] if known else ""
 
     def _obey(self, directives: str) -> None:
         names = {directive.partition("=")[0].strip() for directive in directives.split(",")}
@@ -91,7 +95,7 @@ class Lookup:
         except ValidationError:
             return False
         self.key = sha256(self._canonical).hexdigest()
-        self._cache.known_keys.put(self._shortcut, self.key)
+        self._cache.known_keys.put(self._shortcut, (self.key, draft.model[:LONGEST_MODEL]))
         exchange.cache = "miss" if self.may_replay or self.may_store else "bypass"
         return True
 
@@ -116,6 +120,7 @@ class Lookup:
             stored.status,
             True,
         )
+        exchange.model = exchange.model or self._model
         exchange.usage = exchange.api.usage(stored.body, stored.body) if exchange.api else None
         headers = CIMultiDict(
             ((hdrs.CONTENT_TYPE, stored.content_type), (hdrs.AGE, str(int(age))), *found.cors_headers)
@@ -173,7 +178,7 @@ class ResponseCache:
         self.store = store
         names = dict.fromkeys([*KEY_HEADERS, *(name.lower() for name in further_headers)])
         self.key_headers = tuple(name for name in names if name not in CREDENTIAL_HEADERS)
-        self.known_keys: Table[str] = Table(min(4 * store.config.capacity, 100_000))
+        self.known_keys: Table[tuple[str, str]] = Table(min(4 * store.config.capacity, 100_000))
 
     def begin(self, request: web.Request, path: str, body: bytes, exchange: Exchange) -> Lookup | None:
         """None if the request bypasses the cache."""

@@ -211,6 +211,8 @@ class Pipeline:
         if exchange.held or exchange.upload:
             self.bodies.release(exchange)
         self.meter.count(exchange)
+        if exchange.ticket is not None and self.planning.sampler is not None:
+            self.planning.sampler.count(exchange)
         if self._logs_requests or (self.response_hooks.hooks and exchange.api):
             summary = _summary(exchange)
             if exchange.api is not None:

@@ -40,11 +40,12 @@ _AUTHORIZATION, _X_API_KEY, _API_KEY = _KEY_HEADERS = (hdrs.AUTHORIZATION, istr(
 
 class Planning:
     def __init__(self, settings: Settings) -> None:
-        self.sampler = Sampler(settings) if settings.enable_metrics or settings.dry_run else None
         self.dry_run_outcomes = Counter[str]()
         self.rule_counts = RuleCounts()
         self.publish: Callable[[list[Lesson]], Awaitable[None]] | None = None  # to other workers and replicas
         self._rewriter = Rewriter(settings)
+        is_watched = settings.enable_metrics or settings.dry_run
+        self.sampler = Sampler(settings, self._rewriter.planner) if is_watched else None
         self.adopt = self._rewriter.learn
         self.rule_counts.start(self._rewriter.rule_names)
         self._dry_run, self._pools_callers = settings.dry_run, settings.share_learning
@@ -82,8 +83,8 @@ class Planning:
         )
         if draft.rules:
             self.rule_counts.add(draft.rules)
-        if self.sampler is not None and self.sampler.budget > 0 and not slow and not draft.settled:
-            _sample(self.sampler, draft, chunks)
+        if self.sampler is not None:
+            exchange.ticket = self.sampler.admit(draft, chunks, caller)
         if self._dry_run:
             self.dry_run_outcomes[draft.outcome] += 1
             exchange.outcome, chunks = Reason.DRY_RUN, [draft.body]
@@ -131,9 +132,3 @@ def _caller(headers: Mapping[str, str]) -> bytes:
     get = headers.get
     key = f"{get(_AUTHORIZATION, '')}\n{get(_X_API_KEY, '')}\n{get(_API_KEY, '')}"
     return sha256((key if len(key) > 2 else get(hdrs.COOKIE, "")).encode(errors="surrogatepass")).digest()[:16]
-
-
-def _sample(sampler: Sampler, draft: Draft, chunks: Chunks) -> None:
-    conversation = draft.conversation
-    if sampler.wants(conversation):  # a moment later, when the engine is already at work
-        asyncio.get_running_loop().call_later(0.001, sampler.observe, draft.api, draft.body, chunks, conversation)

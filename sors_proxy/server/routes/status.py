@@ -2,9 +2,10 @@
 
 import asyncio
 import re
+import time
 from base64 import b64encode
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from hashlib import sha256
 from importlib.resources import files
 
@@ -14,11 +15,11 @@ from multidict import CIMultiDict
 
 from sors_proxy import __version__
 from sors_proxy.cache.stores import Store, StoreUnavailable
-from sors_proxy.insight.reuse import shares
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.observe import metrics, reports
 from sors_proxy.server.observe.metrics import Figures
 from sors_proxy.server.observe.peers import Peers
+from sors_proxy.server.routes.overview import overview
 from sors_proxy.server.routes.pipeline import Pipeline
 
 _HEALTH_PATIENCE = 4.0  # SGLang takes over a second to answer
@@ -63,29 +64,39 @@ class Status:
             ),
         ]
 
+    def mark_time(self) -> None:
+        sampler = self._pipeline.planning.sampler
+        self._pipeline.meter.mark_timeline(sampler.totals if sampler else {})
+
     def counters(self) -> Figures:
-        pipeline, planning = self._pipeline, self._pipeline.planning
-        estimate = planning.sampler.estimate.totals if planning.sampler else {}
+        pipeline, planning, sampler = self._pipeline, self._pipeline.planning, self._pipeline.planning.sampler
+        self.mark_time()
         would = {str(outcome): count for outcome, count in planning.dry_run_outcomes.items()}
         return pipeline.meter.figures() | {
-            "estimate": dict(estimate),
+            "estimate": {name: round(amount) for name, amount in sampler.totals.items()} if sampler else {},
+            "applications": sampler.figures() if sampler else {},
             "dry_run": would,
             "rules": planning.rule_counts.figures(),
         }
 
     async def gauges(self) -> Figures:
+        """Somebody is reading, so the estimate catches up first."""
+        if (sampler := self._pipeline.planning.sampler) is not None:
+            await sampler.catch_up()
         return {"in_flight": len(self._pipeline.exchanges.running), "tasks": len(asyncio.all_tasks()), "workers": 1}
 
     async def _figures(self) -> Figures:
         pipeline = self._pipeline
-        figures = self.counters() | await self.gauges()
-        for other in await self.peers.others() if self.peers else ():
-            figures = metrics.add(figures, other)
-        figures["estimated_reuse"] = shares(figures["estimate"])
+        gauges, others = await asyncio.gather(self.gauges(), self._other_workers())
+        figures: Figures = reduce(metrics.add, others, self.counters() | gauges)
+        figures |= overview(figures, self._settings, time.time())
         # Workers share what they learn, and the cache, so one worker's view of those is the whole.
         figures |= pipeline.planning.figures()
         figures["cache"] = await cache_usage(pipeline.cache.store) if pipeline.cache else None
         return figures
+
+    async def _other_workers(self) -> list[Figures]:
+        return await self.peers.others() if self.peers else []
 
     async def _live(self, request: web.Request) -> web.Response:
         return json_response({"status": "ok", "version": __version__})

@@ -157,7 +157,9 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
             await status.peers.start()
             stack.callback(status.peers.close)
         run_beside(open_files.warn_when_exhausted())
-        run_beside(_keep_house(pipeline, status.peers))
+        run_beside(_keep_house(pipeline, status))
+        if pipeline.planning.sampler is not None:
+            run_beside(pipeline.planning.sampler.keep_up())
         yield
         await pipeline.response_hooks.finish(5)
 
@@ -183,15 +185,13 @@ async def _stop(task: asyncio.Task[None]) -> None:
         await asyncio.wait([task], timeout=0.1)
 
 
-async def _keep_house(pipeline: Pipeline, peers: Peers | None) -> None:
-    exchanges, bodies = pipeline.exchanges, pipeline.bodies
+async def _keep_house(pipeline: Pipeline, status: Status) -> None:
+    exchanges, bodies, peers = pipeline.exchanges, pipeline.bodies, status.peers
     for tick in count():
         await asyncio.sleep(exchanges.interval)
         exchanges.sweep()
         pipeline.release_sent_bodies()
-        pipeline.meter.mark_timeline()
-        if pipeline.planning.sampler is not None:
-            pipeline.planning.sampler.refill(exchanges.interval)
+        status.mark_time()
         if bodies.peak > bodies.held + _BURST:
             bodies.peak = bodies.held
             allocator.return_freed_memory()

@@ -1,0 +1,99 @@
+"""Answers an operator from the figures of all workers: what has Sors gained, and what is to be done next?"""
+
+from collections.abc import Mapping
+
+from sors_proxy.insight.advice import (
+    IN_WORDS,
+    LEAST_REQUESTS,
+    SETTINGS,
+    Prospects,
+    next_step,
+    times_less,
+)
+from sors_proxy.insight.applications import describe, largest, mean_size, outcomes_in, summed
+from sors_proxy.insight.estimate import shares
+from sors_proxy.server.observe.metrics import Figures
+from sors_proxy.server.routes.sampling import RECENT
+from sors_proxy.settings import Settings
+
+_LEAST_REPORTED = 0.8  # of the answers, for the engine's counts to speak for all
+_LAST_MINUTE = 60
+_ENGINE_FALLS_SHORT = (
+    "The engine reuses {actual:.0%} where it could reuse {possible:.0%}. "
+    "Check that its prefix cache is on and large enough; on llama.cpp, raise --parallel or --cache-ram."
+)
+
+
+def overview(figures: Figures, settings: Settings, now: float) -> Figures:
+    steps = {int(step): counts for step, counts in figures["timeline"].items()}
+    rows, dry_run = figures["applications"], settings.dry_run
+    shown = largest({label: row["total"] for label, row in rows.items()})
+    engine = {name: figures["tokens"][name] for name in ("reported", "cached")}
+    last_minute = summed(counts for step, counts in steps.items() if step > now - _LAST_MINUTE)
+    return {
+        "estimated_reuse": shares(figures["estimate"]),
+        "gain": {
+            "recent": _gain(summed(counts for step, counts in steps.items() if step > now - RECENT), dry_run),
+            "since_start": _gain(figures["estimate"] | figures["answers"] | engine, dry_run),
+            "recent_seconds": RECENT,
+        },
+        "last_minute": {name: last_minute.get(name, 0) for name in ("answered", "failed")},
+        "applications": [_application(label, [rows[one] for one in ones], settings) for label, ones in shown.items()],
+        "timeline": [{"time": step, "cached": 0, "reported": 0, **steps[step]} for step in sorted(steps)],
+        "chart": [{"time": step, **gain} for step in sorted(steps) if (gain := _gain(steps[step], dry_run))],
+        "outcome_words": IN_WORDS,
+    }
+
+
+def _engine_share(counts: Mapping[str, float]) -> float | None:
+    """What the engine says that it has reused, if it says so of most answers."""
+    is_told = counts.get("reported") and counts.get("reports", 0) >= _LEAST_REPORTED * counts.get("answered", 0)
+    return counts.get("cached", 0) / counts["reported"] if is_told else None
+
+
+def _gain(counts: Mapping[str, float], dry_run: bool) -> Figures | None:
+    """Reuse without Sors and with it. The engine's count takes the place of the estimate of what it was sent."""
+    model, actual = shares(counts), _engine_share(counts)
+    if not model:
+        return None
+    without, with_sors = model["as_sent"], model["sors"]
+    if actual is not None and dry_run:
+        without, with_sors = actual, max(0, min(max(with_sors, actual), actual + with_sors - without))
+    elif actual is not None:
+        # An engine that gets half of what is possible would have got half of what was possible as sent.
+        without, with_sors = min(max(without, actual), without * actual / with_sors) if with_sors else actual, actual
+    return {
+        "without_sors": round(without, 4),
+        "with_sors": round(with_sors, 4),
+        "times_less_prefill": times_less(with_sors, without),
+        "counted_by_engine": None if actual is None else "without_sors" if dry_run else "with_sors",
+        "answered": counts.get("answered", 0),
+    }
+
+
+def _application(label: str, rows: list[Figures], settings: Settings) -> Figures:
+    """As it has been lately, if it has sent enough lately."""
+    total, recent = (summed(row[span] for row in rows) for span in ("total", "recent"))
+    counts = recent if recent.get("estimated", 0) >= LEAST_REQUESTS else total
+    counts = counts | {"answered": counts["requests"]}
+    about: Figures = describe(label, total) | {
+        "recent_requests": recent["requests"],
+        "gain": _gain(counts, settings.dry_run),
+    }
+    if not (model := shares(counts)):
+        return about | {"to_be_had": None, "next_step": "No estimate yet."}
+    options = {name: model[name] for name in SETTINGS if name in model}
+    prospects = Prospects(
+        model["as_sent"], model["sors"], model["tune"], options, mean_size(counts) or 0, counts["requests"]
+    )
+    tune = "Run sors tune on your RECORD_FILE" if settings.record_file else "Set RECORD_FILE, then run sors tune"
+    step = next_step(prospects, outcomes_in(counts), about["has_rules"], tune)
+    actual, possible = _engine_share(counts), model["as_sent" if settings.dry_run else "sors"]
+    if counts["requests"] >= LEAST_REQUESTS:
+        if actual is not None and possible - actual > max(0.15, prospects.to_be_had):
+            step = _ENGINE_FALLS_SHORT.format(actual=actual, possible=possible)
+        elif settings.dry_run and prospects.is_ahead(prospects.now, prospects.as_sent):
+            step = "Turn DRY_RUN off to get this gain."
+    # It is shown beside the engine's count, and the two must not add up to more than all.
+    to_be_had = min(prospects.to_be_had, 1 - about["gain"]["with_sors"])
+    return about | {"to_be_had": round(to_be_had, 4), "next_step": step}
