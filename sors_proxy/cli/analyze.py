@@ -2,26 +2,23 @@
 
 import argparse
 import gc
-import io
 import json
-import os
-import sys
 from collections.abc import Iterator
 from textwrap import fill
 from typing import Any
 
 from sors_proxy.cli import positive
+from sors_proxy.cli.log_file import LogFile
 from sors_proxy.cli.serve import load_settings
-from sors_proxy.cli.terminal import Progress, printable
+from sors_proxy.cli.terminal import printable
 from sors_proxy.errors import ValidationError
 from sors_proxy.insight.advice import IN_WORDS, SETTINGS
 from sors_proxy.insight.analysis import Analysis
-from sors_proxy.insight.logs import Logged, Skipped, read_log
+from sors_proxy.insight.logs import Logged
 from sors_proxy.insight.rendering import Rendered, as_text, render
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.settings import Settings
 
-_SKIPS_LISTED = 100
 _WORDS = {
     "as_sent": "as sent",
     "sors": "with Sors' defaults",
@@ -40,57 +37,27 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-class _Log:
-    """A file's requests, numbered from 1. What is no request is reported and skipped."""
-
-    def __init__(self, path: str, most_bytes: int) -> None:
-        self._path, self._most_bytes = path, most_bytes
-        self.requests = self.skipped = 0
-        self.skips: list[Skipped] = []
-
-    def __iter__(self) -> Iterator[tuple[int, Logged, Rendered]]:
-        progress, piped = Progress(), self._path == "-"
-        with io.BufferedReader(io.FileIO(0 if piped else self._path, closefd=not piped), 1 << 20) as file:
-            size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-            try:
-                for item in read_log(file, self._most_bytes):
-                    if isinstance(item, Skipped):
-                        self._skip(item)
-                    elif sent := self._render(item):
-                        self.requests += 1
-                        yield self.requests, item, sent
-                    if progress.is_due():
-                        share = f", {file.tell() / size:.0%} of the file" if size else ""
-                        progress.show(f"{self.requests:,} requests{share}")
-            finally:
-                progress.clear()
-        if not self.requests:
-            raise ValidationError(f"{'standard input' if piped else self._path} holds no request")
-
-    def _render(self, item: Logged) -> Rendered | None:
+def _rendered(log: LogFile) -> Iterator[tuple[int, Logged, Rendered]]:
+    """Numbered from 1."""
+    for item in log:
         try:
-            return render(item.body)
+            sent = render(item.body)
         except ValueError as error:
-            self._skip(Skipped(item.line, f"not a request in valid UTF-8 JSON ({error})"))
-            return None
-
-    def _skip(self, item: Skipped) -> None:
-        self.skipped += 1
-        if self.skipped <= _SKIPS_LISTED:
-            self.skips.append(item)
-            print(f"line {item.line} skipped: {printable(item.cause)}", file=sys.stderr)
+            log.reject(item, f"not a request in valid UTF-8 JSON ({error})")
+        else:
+            yield log.requests, item, sent
 
 
 def run(args: argparse.Namespace) -> int:
     settings = load_settings(proxy_workers=1)
-    log = _Log(args.file, settings.max_request_bytes)
+    log = LogFile(args.file, settings.max_request_bytes)
     if args.show is not None:
         print(_show(log, settings, args.show, args.json))
         return 0
     analysis, thresholds = Analysis(settings), gc.get_threshold()
     gc.set_threshold(200_000)  # each collection would walk the models' large tables, and find next to nothing
     try:
-        for request in log:
+        for request in _rendered(log):
             analysis.add(*request)
     finally:
         gc.set_threshold(*thresholds)
@@ -99,9 +66,9 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _show(log: _Log, settings: Settings, wanted: int, as_json: bool) -> str:
+def _show(log: LogFile, settings: Settings, wanted: int, as_json: bool) -> str:
     rewriter = Rewriter(settings)
-    for number, request, sent in log:
+    for number, request, sent in _rendered(log):
         draft, forwarded = rewriter.rewrite(request.api, request.body)
         if number == wanted and as_json:
             sides = {"before": json.loads(request.body), "after": json.loads(forwarded)}

@@ -2,26 +2,21 @@
 
 import argparse
 import asyncio
-import io
 import os
 import shutil
-import sys
 from contextlib import suppress
 from pathlib import Path
 
+from sors_proxy.cli.log_file import LogFile
 from sors_proxy.cli.serve import load_settings
-from sors_proxy.cli.terminal import Progress, printable
+from sors_proxy.cli.terminal import printable
 from sors_proxy.errors import SorsError, ValidationError
-from sors_proxy.insight.logs import Skipped, read_log
 from sors_proxy.rules_file import parse_rules, read_rules
 from sors_proxy.settings import Settings
 from sors_proxy.tune.editing import EMPTY_FILE
 from sors_proxy.tune.proposals import Proposal
 from sors_proxy.tune.review import Reviewer, review
 from sors_proxy.tune.traffic import Traffic
-
-_SKIPS_LISTED = 10
-_BAR = 30
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -73,23 +68,11 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _read(name: str, settings: Settings, traffic: Traffic) -> None:
-    progress, skipped = Progress(), 0
-    with io.BufferedReader(io.FileIO(0 if name == "-" else name, closefd=name != "-"), 1 << 20) as file:
-        size = os.fstat(file.fileno()).st_size if file.seekable() else 0
-        for item in read_log(file, settings.max_request_bytes):
-            if not isinstance(item, Skipped):
-                traffic.add(item.api, item.body)
-            elif (skipped := skipped + 1) <= _SKIPS_LISTED:
-                print(f"line {item.line} skipped: {printable(item.cause)}", file=sys.stderr)
-            if progress.is_due():
-                bar = f"[{'#' * (_BAR * file.tell() // size):{_BAR}}] " if size else ""
-                progress.show(f"{bar}{traffic.requests:,} requests")
-    progress.clear()
-    left_out = skipped + traffic.unusable
-    print(
-        f"Read {traffic.requests + skipped:,} requests"
-        + (f", of which {left_out:,} cannot be laid out." if left_out else ".")
-    )
+    log = LogFile(name, settings.max_request_bytes)
+    for item in log:
+        traffic.add(item.api, item.body)
+    left_out = f", of which {traffic.unusable:,} cannot be laid out" if traffic.unusable else ""
+    print(f"Read {traffic.requests:,} requests{left_out}.")
 
 
 def _accept_if_safe(proposal: Proposal) -> bool:

@@ -3,8 +3,6 @@
 import argparse
 import asyncio
 import json
-import sys
-from collections.abc import Iterator
 from itertools import zip_longest
 from shutil import get_terminal_size
 from textwrap import wrap
@@ -12,11 +10,11 @@ from textwrap import wrap
 import aiohttp
 
 from sors_proxy.apis import Api
-from sors_proxy.cli.terminal import Progress, printable
+from sors_proxy.cli.log_file import LogFile
+from sors_proxy.cli.terminal import printable
 from sors_proxy.cli.workers import work_through
 from sors_proxy.client import fetch_json, first_model, session
-from sors_proxy.errors import SorsError, ValidationError
-from sors_proxy.insight.logs import Logged, Skipped, read_log
+from sors_proxy.errors import SorsError
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.http.engine import Engine
 from sors_proxy.server.http.tools_position import prints_tools_first
@@ -30,7 +28,6 @@ from sors_proxy.verify.verdicts import LEAST_QUESTIONS, MARGIN, in_points
 _VERSIONS = ("as_sent", "control", "laid_out")
 _ROWS = {"tool_call": "the tool call", "answer": "the answer's text"}
 _LINES_SHOWN = 12
-_SKIPS_LISTED = 10
 
 
 def run(args: argparse.Namespace, settings: Settings) -> int:
@@ -97,33 +94,17 @@ async def _measure(args: argparse.Namespace, settings: Settings) -> tuple[Sample
 
 async def _draw(args: argparse.Namespace, settings: Settings) -> Sample:
     """Every request goes through the planner, so that it learns as the proxy would have."""
-    rewriter, sample, progress = Rewriter(settings), Sample(args.requests, args.seed), Progress()
+    rewriter, sample = Rewriter(settings), Sample(args.requests, args.seed)
     asked: set[str] = set()
-    skipped = 0
-    for item in _items(args.log, settings):
-        if isinstance(item, Skipped):
-            if (skipped := skipped + 1) <= _SKIPS_LISTED:
-                print(f"line {item.line} skipped: {printable(item.cause)}", file=sys.stderr)
-            continue
+    for item in LogFile(args.log, settings.max_request_bytes):
         draft, forwarded = rewriter.rewrite(item.api, item.body)
         sample.offer(item, draft, forwarded)
-        progress.show(f"{sample.outcomes.total():,} requests read")
         has_tools = any(lesson.tools for lesson in draft.lessons)
         if has_tools and settings.tools_position == "auto" and draft.model not in asked:
             asked.add(draft.model)
             if (first := await _prints_tools_first(settings, args.model or draft.model, args.api_key)) is not None:
                 rewriter.planner.tools_first[draft.model] = first
-    progress.clear()
-    if skipped > _SKIPS_LISTED:
-        print(f"{skipped - _SKIPS_LISTED:,} more lines skipped", file=sys.stderr)
-    if not sample.outcomes:
-        raise ValidationError(f"{args.log} holds no request")
     return sample
-
-
-def _items(path: str, settings: Settings) -> Iterator[Logged | Skipped]:
-    with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-        yield from read_log(file, settings.max_request_bytes)
 
 
 async def _prints_tools_first(settings: Settings, model: str, key: str) -> bool | None:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from sors_proxy.insight.rendering import Rendered, render
+from sors_proxy.insight.rendering import render
 from sors_proxy.insight.reuse import PrefixCache
 from sors_proxy.planner.learn.ledger import take_back
 from sors_proxy.planner.moves.rules import ApplicationRules, DocumentsRule, MoveRule
@@ -46,12 +46,8 @@ class Savings:
 
     def _prefill(self, bodies: list[bytes]) -> int:
         cache, first = PrefixCache(_BLOCKS), self._settings.tools_position == "before"
-        prompts = (_tools_first(render(body)) if first else render(body) for body in bodies)
+        prompts = (render(body).with_tools_first() if first else render(body) for body in bodies)
         return max(1, sum(reuse.size - reuse.reused for reuse in map(cache.admit, prompts)))
-
-
-def _tools_first(prompt: Rendered) -> Rendered:
-    return prompt._replace(segments=sorted(prompt.segments, key=lambda segment: segment.role != "tools"))
 
 
 def with_rules(base: ApplicationRules, choice: Choice) -> ApplicationRules:

@@ -6,6 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from sors_proxy.apis import Api
+from sors_proxy.apis.base import Envelope
 from sors_proxy.insight.logs import Logged
 from sors_proxy.planner.text.strings import escape, fingerprint, unescape
 from sors_proxy.rewriter import Draft
@@ -51,10 +52,11 @@ class Sample:
 
     def offer(self, logged: Logged, draft: Draft, forwarded: bytes) -> None:
         self.outcomes[draft.outcome] += 1
-        if forwarded == logged.body or draft.parsed is None:
+        if forwarded == logged.body:
             return
         self.changed += 1
-        envelope = draft.parsed.envelope
+        envelope = draft.parsed.envelope if draft.parsed else Envelope()  # a shortcut is in no chain
+        memory = draft.lessons[0].memory if draft.lessons else None
         # The engine may have forgotten the earlier part, and sending it again could add to a user's conversation.
         if envelope.previous_response_id or envelope.conversation or envelope.session_params:
             self.held_by_engine += 1
@@ -62,7 +64,9 @@ class Sample:
             self._seen.add(key)
             place = len(self._drawn) if len(self._drawn) < self._size else self._random.randrange(len(self._seen))
             if place < self._size:
-                case = Case(self.outcomes.total(), logged.api, draft.conversation, logged.body, forwarded, b"")
+                case = Case(
+                    self.outcomes.total(), logged.api, memory.thread if memory else key, logged.body, forwarded, b""
+                )
                 self._drawn[place : place + 1] = [case]
 
     def cases(self) -> list[Case]:
