@@ -46,7 +46,7 @@ def supervise(settings: Settings, sockets: list[socket.socket], ready: Callable[
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, stop)
         ready()
-        status = 0
+        status, is_replacing = 0, False
         while workers or not stops:
             while len(workers) < settings.proxy_workers and not stops:
                 worker = context.Process(target=_work, args=(settings, sockets, Path(folder)))
@@ -58,10 +58,13 @@ def supervise(settings: Settings, sockets: list[socket.socket], ready: Callable[
             for dead in [worker for worker in workers if worker.sentinel in ended]:
                 dead.join()
                 age = time.monotonic() - workers.pop(dead)
-                if dead.exitcode == 2 and not stops:  # a setting is wrong, and would be for the next one too
+                # A setting is wrong, and would be for the next one too. Later on, it is a rules file that is being
+                # edited, and the other workers go on with the rules that they have.
+                if dead.exitcode == 2 and not stops and not is_replacing:
                     status = 2
                     stop(0, None)
                 elif not stops:
+                    is_replacing = True
                     log.warning("worker %s ended with status %s; starting another", dead.pid, dead.exitcode)
                     time.sleep(max(0.0, _SETTLED - age))
     return status
