@@ -19,6 +19,7 @@ from sors_proxy.shortcuts import Shortcuts
 
 log = logging.getLogger("sors")
 
+_LINE = 40
 _MOST_LESSONS = 16  # of one batch of prompts
 _UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, CannotSplice)
 
@@ -50,11 +51,11 @@ class Draft:
 
     @property
     def planned_bytes(self) -> int:
-        """The text that the planner may have to parse. History costs it nothing."""
+        """The text that the planner may have to parse, with a line as so many bytes. History costs it nothing."""
         size = 0
         for prompt in self.parsed.prompts if self.parsed else ():
             newest = prompt.turn(prompt.turn_count - 1).texts if prompt.turn_count else ()
-            size += sum(len(text.raw) for text in (*prompt.system, *newest))
+            size += sum(len(text.raw) + _LINE * text.raw.count(rb"\n") for text in (*prompt.system, *newest))
         return size
 
     def add(self, plan: Plan) -> None:

@@ -29,7 +29,7 @@ _MOST_GAPS = 4 * MOST_SLOTS
 
 
 def draft_template(
-    text: Text, survey: Survey, scope: bytes, least_gain: int, is_system: bool, keeps_query: bool
+    text: Text, survey: Survey, scope: bytes, least_gain: int, is_system: bool, values_leave: bool
 ) -> tuple[Template, list[Span]] | None:
     """With the text's gaps. None if nothing changes in it, or too much does."""
     outline, judged = survey.outline, survey.units()
@@ -38,11 +38,11 @@ def draft_template(
     gaps = sorted([*loose, *(one.unit.body for one in taken)])
     if not 0 < len(gaps) <= _MOST_GAPS:
         return None
-    query = survey.query if survey.query and (taken or keeps_query) and not survey.refusal(False) else None
+    query = survey.query if survey.query and (taken or values_leave) and not survey.refusal(False) else None
     edges = [edge for one in taken for edge in (one.unit.start, one.unit.end, one.landing)]
     at = text.byte_offsets([*edges, *(edge for gap in gaps for edge in gap), query or 0])
     raw, raw_gaps = text.raw, [(at[start], at[end]) for start, end in gaps]
-    keeps_roles = is_system and bool(taken) and not roles.works_on_messages(_static_text(outline))
+    keeps_roles = is_system and bool(taken) and not (values_leave and roles.works_on_messages(_static_text(outline)))
     slots = [
         Slot(
             key,

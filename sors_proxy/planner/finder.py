@@ -20,6 +20,8 @@ from sors_proxy.planner.text.edits import Reorder
 from sors_proxy.planner.text.outline import Outline
 from sors_proxy.planner.text.strings import Span, Text, fingerprint, is_too_large, joined
 
+_DOUBTFUL = 2
+
 
 class Subject(msgspec.Struct, gc=False):
     """A text to be read."""
@@ -31,6 +33,9 @@ class Subject(msgspec.Struct, gc=False):
     is_system: bool
     elsewhere: Callable[[], str]  # the words of the prompt that may say how to treat it
     may_settle: bool = False  # its blocks may be given one order
+    only_for_a_header: bool = False  # nothing else in it could move, or take a value
+    names_its_application: bool = True  # it is the request's opening text
+    is_of_use: bool = True  # it may repay parsing
 
 
 class Reading(msgspec.Struct, gc=False):
@@ -70,7 +75,13 @@ class Finder:
                     return reading
                 if application.has_seen(subject.whole):
                     return Reading(subject, Reason.NO_GAIN, [])
-        return Reading(subject, Reason.TOO_LARGE, []) if is_too_large(raw) else self._read_lines(subject)
+        if is_too_large(raw):
+            return Reading(subject, Reason.TOO_LARGE, [])
+        if subject.only_for_a_header and not may_hold_a_header(subject.text.chars):
+            subject.is_of_use = False
+            if not subject.names_its_application:
+                return Reading(subject, Reason.NO_GAIN, [])
+        return self._read_lines(subject)
 
     def read_tagged(self, subject: Subject, start: int) -> Reading:
         """The dynamic blocks that close the text from `start` are its one slot."""
@@ -97,7 +108,12 @@ class Finder:
                 return reading
         keys += tuple(line_keys(scope, hashed))
         if similar is not None:
+            # Where texts that open alike have shown nothing to move, two that overlap are likely more of the same.
+            barren = alike.barren if alike else 0
+            subject.is_of_use &= barren < _DOUBTFUL or similar.sampled >= _DOUBTFUL + barren // 4
             reading = self._align(similar, subject, hashed, sample)
+            if alike is not None and reading.findings[0].parsed and not (reading.template and reading.template.slots):
+                reading.findings.append(Finding(alike.id, parsed=True))
             reading.findings[0].keys += keys
             return reading
         if alike is None:
@@ -153,17 +169,10 @@ class Finder:
                 hashed = Hashed(subject.text.chars)
             else:
                 reading.verdict = settled
-        if application.is_worth_parsing:
+        if subject.is_of_use and application.is_worth_parsing:
             finding.parsed = True
             context = None if subject.is_system else subject.elsewhere
-            # Most user text has no header, and its query matters only to values from elsewhere.
-            if (
-                subject.is_system
-                or options.into_turn
-                or options.reorder_documents
-                or may_hold_a_header(subject.text.chars)
-            ):
-                self._survey(subject, Survey(outline_of(hashed), context, options.reorder_documents), reading)
+            self._survey(subject, Survey(outline_of(hashed), context, options.reorder_documents), reading)
         # A value that has come often looks static, but its slot is still one.
         if (fitted := self._first_fit(application, subject)) and _keys(fitted.template) - _keys(reading.template):
             fitted.findings, fitted.reorders = [Finding(application.id, sample=sample)], reading.reorders

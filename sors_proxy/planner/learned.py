@@ -106,6 +106,8 @@ def _read_user(request: Request, context: bytes) -> Reading | None:
         b"".join([b"user", request.lesson.scope, request.tools.names, context, request.earlier_messages()])
     )
     subject = Subject([text], text, turn.identity, scope, False, request.words_around_the_user_text)
+    subject.only_for_a_header = not options.into_turn and not options.reorder_documents
+    subject.names_its_application = not request.system
     return _noted(request, request.knowledge.finder.read(subject))
 
 

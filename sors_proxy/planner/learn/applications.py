@@ -47,7 +47,7 @@ class Application:
         self.decision = UNDECIDED
         self.lasts = False  # a conversation has gone on with the same text
         self.sampled = self.barren = self.matched = self.unreviewed = self.reviews = 0
-        self.patience = 8  # texts that may fit a template before one is aligned again
+        self.patience = 64  # texts that may fit a template before one is aligned again
 
     @property
     def is_worth_parsing(self) -> bool:
@@ -86,7 +86,8 @@ class Application:
             self.visits.append(finding.visit)
             self.unreviewed += 1
         if finding.decision is not None:
-            self.decision, self.unreviewed, self.reviews = finding.decision, 0, self.reviews + 1
+            is_settled = finding.decision == self.decision and not finding.decision.learning
+            self.decision, self.unreviewed, self.reviews = finding.decision, 0, self.reviews + 1 + is_settled
 
 
 class Applications:

@@ -15,6 +15,11 @@ _FIELD_BREAK = re.compile(r" \| |, (?=[\"'])")
 _PUNCTUATION_ONLY = re.compile(r"[\W_]*|(?:```|~~~)\w*|</?[\w.:-]+>")
 _LOOKS_TIMED = re.compile(r"\d[:/.-]\d|\d, 20\d\d|\d[年년]|oday|urrent")
 _LABELLED_JSON = re.compile(r"([^\n:：]{1,40})[:：] ?[{\[].*[}\]]")
+_LOOKS_LIKE_A_HEADER = re.compile(
+    r"[:=/.\-年년,](?:(?<=\d:)\d\d|(?<=\d[/.-])\d\d?[/.-]\d|(?<=\d[年년])|(?<=\d,) 20\d\d"
+    r"|(?<=[Ii][Dd][:=])|(?<=[Dd]ate:)|(?<=stamp:))"
+)
+_CLOSING_TAG = re.compile(r"</([\w.:-]{1,40})>")
 _LONGEST_FIELD = 160
 _SHORT_LABEL = 6  # words
 AUTHOR_SPEAKS = w.ORDER | w.ROLE | w.QUERY_LABEL
@@ -58,9 +63,11 @@ def may_hold_a_clock(line: Line) -> bool:
 
 
 def may_hold_a_header(text: str) -> bool:
-    """A cheap test, for a user's text: it has an element, or a time or an id near its beginning."""
-    opening = text[: 2 * LITTLE]
-    return "</" in text or _LOOKS_TIMED.search(opening) is not None or w.REQUEST_NOUN.within(spell_out(opening))
+    """A cheap test, for a user's text: it has a time or an id near its beginning, or an element of background."""
+    if _LOOKS_LIKE_A_HEADER.search(text, 0, 2 * LITTLE) is not None:
+        return True
+    names = set(_CLOSING_TAG.findall(text, 0, 20 * LITTLE))
+    return any(w.BACKGROUND.within(name) or w.CLOCK_NOUN.within(name) for name in map(spell_out, names))
 
 
 def clock_sentences(outline: Outline, index: int) -> Iterator[Unit]:

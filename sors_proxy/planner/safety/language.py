@@ -13,6 +13,8 @@ _WORDS_READ = 40
 
 def is_unreadable(line: str) -> bool:
     """Prose with none of the short words of a language that the guards know."""
+    if " the " in line and (" and " in line or " to " in line or " of " in line):
+        return False
     found = line[: 10 * _WORDS_READ].split()[:_WORDS_READ]
     if not line.isascii():
         if _HAS_UNSPACED.search(line, 0, 200):

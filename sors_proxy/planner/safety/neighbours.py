@@ -6,7 +6,6 @@ from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.text.lines import field_label
 from sors_proxy.planner.text.sentences import is_lead_in, words
 
-
 _SHORT = 70  # late in a longer sentence, a pronoun has its noun in that sentence
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from functools import cached_property
+from typing import ClassVar
 
 from sors_proxy.planner.text.sentences import UNSPACED
 
@@ -13,10 +14,13 @@ _MARKUP = ' \t\r\n*_#>-•(["“¿'
 
 
 class Wording:
-    """Compiled on first use, which keeps start-up short."""
+    """Compiled on first use, which keeps the commands' start-up short."""
+
+    all: ClassVar[list["Wording"]] = []
 
     def __init__(self, entries: str) -> None:
         self.entries = entries
+        Wording.all.append(self)
 
     def within(self, text: str) -> bool:
         return self._pattern_for(text).search(text.lower()) is not None
@@ -33,6 +37,9 @@ class Wording:
 
     def removed_from(self, text: str) -> str:
         return self._pattern_for(text).sub(" ", text.lower())
+
+    def prepare(self) -> None:
+        self._pattern_for("")
 
     def __or__(self, other: "Wording") -> "Wording":
         return Wording(f"{self.entries}, {other.entries}")
@@ -53,3 +60,9 @@ class Wording:
         # Bounded, so that a text without spaces cannot make a search quadratic.
         source = "|".join(entries).replace(" ?", r"\s?").replace(" ", r"\s{1,8}")
         return re.sub(r"(\\[wS])([*+])", lambda found: f"{found[1]}{{{int(found[2] == '+')},30}}", source)
+
+
+def prepare_word_lists() -> None:
+    """For a server, whose first requests should not wait for that."""
+    for wording in Wording.all:
+        wording.prepare()

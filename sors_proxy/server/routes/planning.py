@@ -70,7 +70,7 @@ class Planning:
         """The body to forward."""
         began, size = perf_counter(), len(draft.body)
         caller = exchange.caller
-        slow = size > _LONG_TEXT and (size > HUGE or draft.planned_bytes > _LONG_TEXT)
+        slow = size > _LONG_TEXT // 3 and (size > HUGE or draft.planned_bytes > _LONG_TEXT)
         if slow := slow or draft.prompt_count > _MANY_PROMPTS:
             chunks = await asyncio.get_running_loop().run_in_executor(self._thread, self._rewriter.plan, draft, caller)
         else:

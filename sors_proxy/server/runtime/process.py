@@ -15,6 +15,7 @@ from pathlib import Path
 from aiohttp import web
 
 from sors_proxy.errors import SorsError
+from sors_proxy.planner.safety.wording import prepare_word_lists
 from sors_proxy.server.runtime import allocator, open_files
 from sors_proxy.server.runtime.app import PIPELINE, WORKERS_FOLDER, create_app, on_hangup
 from sors_proxy.settings import Settings
@@ -47,6 +48,8 @@ def serve(
 ) -> None:
     allocator.keep_freed_memory()
     open_files.raise_limit()
+    if settings.enable_auto_detect:
+        prepare_word_lists()
     sys.setswitchinterval(0.0005)  # while a thread plans a long text, the event loop waits this long at each wake-up
     try:
         from uvloop import new_event_loop
