@@ -3,6 +3,7 @@
 import asyncio
 import signal
 
+import psutil
 import pytest
 
 from tests.conftest import until
@@ -68,3 +69,19 @@ async def test_sighup_loads_the_rules_in_every_worker_and_keeps_them_if_the_file
     await until(all_are_up)
     assert await reload_and_ask("not toml", "the old rules stay in force") == {f"{clock(0)}\n\nHi"}
     assert await reload_and_ask(RULE.format("system"), "loaded") == {"Hi"}
+
+
+async def test_a_bad_file_does_not_end_the_service_when_a_worker_is_replaced(command, engine, http, rules):
+    settings = {"RULES_FILE": str(rules), "PROXY_WORKERS": "2", "ENABLE_AUTO_DETECT": "off"}
+    process = await command("--backend", engine.url, serve=True, **settings)
+
+    async def both_are_up():
+        return (await (await http.get(f"{process.url}/stats", headers={"Connection": "close"})).json())["workers"] == 2
+
+    await until(both_are_up)
+    rules.write_text("not toml")
+    psutil.Process(process.pid).children()[0].kill()
+    while b"ended with status 2" not in (line := await asyncio.wait_for(process.stderr.readline(), 20)):
+        assert line, "Sors has ended"
+    await http.post(process.url + CHAT, json=REQUEST)
+    assert engine.received[-1].json["messages"][1]["content"] == f"{clock(0)}\n\nHi"
