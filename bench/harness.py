@@ -109,7 +109,8 @@ class _BackendConnection(asyncio.Protocol):
         if self.missing <= 0:
             head, self.head, self.missing = self.head, b"", -1
             self.backend.requests += 1
-            (answer_at_once if head.startswith(b"GET") else self.backend.answer)(head, self.transport)
+            # Health checks and the probe of the chat template are no part of the workload.
+            (self.backend.answer if head.startswith(b"POST /v1/") else answer_at_once)(head, self.transport)
 
 
 async def read_response(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:
