@@ -133,9 +133,10 @@ def edits_of(text: Text) -> list[Edit]:
     for part in parts:
         source = part.source
         if keys_follow and isinstance(source, StringPart) and source is not part and source.block and part.block:
-            body, start = source.node.body, source.node.start + 1
-            end = start + source.size
-            block = body[source.block.start : start] + part.raw + body[end : source.block.start + len(source.block.raw)]
+            body, start = memoryview(source.node.body), source.node.start + 1
+            keys_before = body[source.block.start : start]
+            keys_after = body[start + source.size : source.block.start + len(source.block.raw)]
+            block = b"".join((keys_before, part.raw, keys_after))
             edits.append((part.block.start, part.block.start + len(part.block.raw), block))
         else:
             start = part.node.start + 1 + part.skip

@@ -158,8 +158,9 @@ def test_a_known_body_is_not_parsed_unless_more_than_its_question_differs():
 
 
 @quick
-@given(st.text('a\n"\\/é中😀\x01', max_size=12), st.booleans())
-def test_offsets_in_escaped_text(text, ascii_only):
-    raw = json.dumps(text, ensure_ascii=ascii_only)[1:-1].encode()
+@given(st.text('a\n"\\/é中😀\x01', max_size=12), st.integers(0, 12), st.booleans())
+def test_offsets_in_escaped_text(text, ascii_until, escapes_slashes):
+    spelled = json.dumps(text[:ascii_until])[1:-1] + json.dumps(text[ascii_until:], ensure_ascii=False)[1:-1]
+    raw = (spelled.replace("/", "\\/") if escapes_slashes else spelled).encode()
     offsets = Text([Part(raw)]).byte_offsets(range(len(text) + 1))
     assert [unescape(raw[: offsets[i]]) for i in range(len(text) + 1)] == [text[:i] for i in range(len(text) + 1)]

@@ -4,11 +4,12 @@ Text stays JSON-escaped, as the client sent it, until a rule needs to read it. A
 without being decoded, and everything that is not moved keeps its bytes.
 """
 
+import json
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from hashlib import sha256
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import msgspec
 
@@ -41,6 +42,10 @@ def unescape(raw: bytes) -> str:
 
 def escape(text: str) -> bytes:
     return msgspec.json.encode(text)[1:-1]
+
+
+def _escape_to_ascii(text: str) -> bytes:
+    return json.dumps(text).encode()[1:-1]
 
 
 class Part:
@@ -93,8 +98,18 @@ class Text:
 
     def byte_offsets(self, offsets: Iterable[int]) -> dict[int, int]:
         """Where each of these character offsets lies in `raw`."""
+        wanted = sorted(set(offsets))
+        # Nearly every client spells a text in one of two ways, and to spell it again is far quicker than to scan it.
+        spell = _escape_to_ascii if self.raw.isascii() and not self.chars.isascii() else escape
+        found, at = {}, 0
+        for start, end in pairwise((0, *wanted)):
+            if not self.raw.startswith(spelled := spell(self.chars[start:end]), at):
+                return self._scan_for(wanted[::-1])
+            found[end] = at = at + len(spelled)
+        return found
+
+    def _scan_for(self, wanted: list[int]) -> dict[int, int]:
         found: dict[int, int] = {}
-        wanted = sorted(set(offsets), reverse=True)
         surplus = 0
         for run in _WIDE_RUN.finditer(self.raw):
             if not wanted:
