@@ -95,11 +95,14 @@ class Finder:
             return Reading(subject, Reason.NO_GAIN, [])
         return Reading(subject, Reason.NO_GAIN, [finding], application, *checked).fill(template, gaps)
 
+    def _hash(self, subject: Subject) -> Hashed:
+        return Hashed(subject.text.chars, self.options.max_fingerprints // 4)
+
     def _read_lines(self, subject: Subject) -> Reading:
         """Overlap finds most applications. Opening words find those whose text is mostly new each time."""
         applications, scope = self.applications, subject.scope
-        hashed = Hashed(subject.text.chars)
-        sample = Sample(subject.whole, tuple(hashed.prints[: max(1, self.options.max_fingerprints // 4)]))
+        hashed = self._hash(subject)
+        sample = Sample(subject.whole, hashed.kept)
         keys, by_opening = tuple(end_keys(scope, subject.text.raw)), fingerprint(scope + hashed.opening)
         alike, similar = applications.get(by_opening), applications.similar(scope, hashed)
         for application in filter(None, (similar, alike)):
@@ -166,7 +169,7 @@ class Finder:
                 if fitted := self._fit(application, subject):
                     fitted.reorders = reading.reorders
                     return fitted
-                hashed = Hashed(subject.text.chars)
+                hashed = self._hash(subject)
             else:
                 reading.verdict = settled
         if subject.is_of_use and application.is_worth_parsing:

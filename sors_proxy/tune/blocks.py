@@ -29,7 +29,7 @@ def outlines_of(texts: Sequence[str]) -> list[Outline]:
         [texts[len(texts) * n // _MOST_SAMPLES] for n in range(_MOST_SAMPLES)] if len(texts) > _MOST_SAMPLES else texts
     )
     hashed = [Hashed(text) for text in texts]
-    samples = [Sample(b"", tuple(one.prints)) for one in hashed]
+    samples = [Sample(b"", one.kept) for one in hashed]
     return [
         Outline(text, _bridged(text, changing_lines(hashed[n], samples[:n] + samples[n + 1 :], 1, 1.0)))
         for n, text in enumerate(texts)

@@ -107,9 +107,7 @@ class Traffic:
     def _file(self, scope: bytes, whole: bytes, hashed: Hashed) -> bytes:
         similar = self._applications.similar(scope, hashed)
         name = similar.id if similar else whole
-        self._applications.learn(
-            b"", Finding(name, tuple(line_keys(scope, hashed)), Sample(whole, tuple(hashed.prints)))
-        )
+        self._applications.learn(b"", Finding(name, tuple(line_keys(scope, hashed)), Sample(whole, hashed.kept)))
         return name
 
 

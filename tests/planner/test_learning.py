@@ -19,6 +19,18 @@ def test_a_plain_clock_moves_from_the_second_request_and_data_from_the_third():
     assert outcomes(Bench(), sessions) == ["learning", "learning", "reordered", "reordered"]
 
 
+@pytest.mark.parametrize("lines", [1, 3], ids=["steady length", "growing"])
+def test_a_slot_moves_in_a_text_with_more_lines_than_are_remembered(lines):
+    bench, manual = Bench(max_block_history=400), handbook(60_000, "long")
+    for n in range(8):
+        memory = "What you remember:\n" + "\n".join(
+            f"- Order {ident(9 * n + i)} is open." for i in range(n % lines + 1)
+        )
+        sent = bench.send(chat(system(f"{memory}\n\n{manual}"), user("Hi?")))
+    assert sent["messages"][0]["content"] == f"{manual}\n\n{memory}"
+    assert bench.rewriter.planner.knowledge.figures()["fingerprints"] < 200
+
+
 def test_one_edit_is_not_a_slot():
     texts = [f"<env>\nVersion: {version}\n</env>\n\n{MANUAL}" for version in "11112222"]
     assert "reordered" not in outcomes(Bench(), (chat(system(text), user("Hi?")) for text in texts))

@@ -1,5 +1,6 @@
 """Compares the line fingerprints of an application's texts. A place whose lines differ is a slot."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
 from hashlib import sha256
@@ -26,9 +27,9 @@ class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class Hashed:
     """A text's lines that are not blank. One that is much of the text counts by its sentences."""
 
-    __slots__ = ("_by_size", "line_count", "numbers", "opening", "prints", "sizes")
+    __slots__ = ("_by_size", "kept", "line_count", "numbers", "opening", "prints", "sizes")
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, most_kept: int = sys.maxsize) -> None:
         data = text.encode()
         lines = data.split(b"\n")
         self.line_count = len(lines)
@@ -44,6 +45,16 @@ class Hashed:
             self.sizes = list(map(len, pieces))
         self._by_size = sorted(range(len(pieces)), key=self.sizes.__getitem__)
         self.prints = [sha256(piece).digest()[:8] for piece in pieces]
+        self.kept = self._merge_middle(most_kept) if len(pieces) > max(2, most_kept) else tuple(self.prints)
+
+    def _merge_middle(self, most: int) -> tuple[bytes, ...]:
+        """Values stand near the ends of a very long text, so all its middle lines get one fingerprint."""
+        prints, end = self.prints, max(1, most // 2)
+        # The edges are chosen by content, so they stay where they are when a slot outside gains or loses lines.
+        first = min(range(end // 2, end), key=prints.__getitem__)
+        last = min(range(len(prints) - end, len(prints) - end // 2), key=prints.__getitem__)
+        prints[first : last + 1] = [sha256(b"".join(prints[first : last + 1])).digest()[:8]] * (last + 1 - first)
+        return (*prints[:first], *prints[last:])
 
     def longest(self, count: int) -> list[bytes]:
         return [self.prints[index] for index in self._by_size[-count:]]
