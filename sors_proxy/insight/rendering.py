@@ -63,9 +63,10 @@ def _segment(item: Any) -> Segment:
     role = item.get("role")
     if not isinstance(role, str):
         return Segment("tool" if "output" in item else "assistant", _json(item))
-    calls = item.get("tool_calls")
-    text = _text(item.get("content"))
-    return Segment("system" if role == "developer" else role, text + _json(calls) if calls else text)
+    calls, content = item.get("tool_calls"), item.get("content")
+    text = content if isinstance(content, str) else _text(content)
+    # Once for every message of every layout, and twice as quick as calling the class.
+    return tuple.__new__(Segment, ("system" if role == "developer" else role, text + _json(calls) if calls else text))
 
 
 def _text(content: Any) -> str:

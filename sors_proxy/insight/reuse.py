@@ -45,7 +45,8 @@ class RecentSet:
         while low < high:
             middle = (low + high) // 2
             low, high = (middle + 1, high) if links[middle] in self else (low, middle)
-        self.add(links)
+        is_fresh = low and links[low - 1] in self._new and len(self._new) < self._capacity
+        self.add(links[low:] if is_fresh else links)
         return low
 
 
