@@ -106,4 +106,5 @@ def _is_writing(runner: web.AppRunner) -> bool:
 async def _until(stop: asyncio.Event, orphaned_from: int | None) -> None:
     while not stop.is_set() and orphaned_from in (None, os.getppid()):
         with suppress(TimeoutError):
-            await asyncio.wait_for(stop.wait(), 1)
+            async with asyncio.timeout(1):
+                await stop.wait()
