@@ -102,7 +102,8 @@ async def main(seconds: float) -> int:
             drained = Counter(await last)
     print(f"SIGTERM mid-stream: {dict(drained)}")
     # The planner's tables fill during the first rounds, so memory is judged by the last.
-    rested = levels[-1][:2] == levels[0][:2] and levels[-1][2] < 1.1 * levels[-2][2]
+    # Reading the count of tasks takes one or two of its own.
+    rested = levels[-1][0] == levels[0][0] and levels[-1][1] <= levels[0][1] and levels[-1][2] < 1.1 * levels[-2][2]
     held = not total["WRONG"] and drained == {"whole": 64} and rested
     print(f"{total.total()} requests: {'held' if held else 'FAILED'}")
     return int(not held)
