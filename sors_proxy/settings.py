@@ -19,7 +19,8 @@ _INFERENCE_ROUTES = (
     "/v1/audio/translations", "/v1/tokenize", "/v1/detokenize", "/v2/embed", "/v2/rerank", "/cohere/v2/chat",
     "/inference/v1/generate", "/generate", "/encode", "/chat/completions", "/responses", "/completion", "/completions",
     "/infill", "/embedding", "/embeddings", "/reranking", "/audio/transcriptions", "/apply-template", "/tokenize",
-    "/detokenize", "/parse_function_call", "/separate_reasoning",
+    "/detokenize", "/parse_function_call", "/separate_reasoning", "/v1/audio/speech", "/v1/streams/lookup",
+    "/v1/stream",
 )  # fmt: skip
 _DANGEROUS_ROUTES = (
     # vLLM checks its API key only under /v1 and a few other prefixes. These run inference or control it without one.
@@ -31,7 +32,9 @@ _DANGEROUS_ROUTES = (
     "/flush_cache", "/open_session", "/close_session", "/configure_logging", "/set_trace_level", "/freeze_gc",
     "/slow_down", "/release_memory_occupation", "/resume_memory_occupation", "/get_weights_by_name",
     "/weights_checker", "/start_expert_distribution_record", "/stop_expert_distribution_record",
-    "/dump_expert_distribution_record",
+    "/dump_expert_distribution_record", "/get_server_info", "/clear_hicache_storage_backend",
+    # A GET of these makes the engine reach the network.
+    "/cors-proxy",
     # These change an engine, and would come with an ALLOWED_PATHS of /v1.
     "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/apply",
 )  # fmt: skip

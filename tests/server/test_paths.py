@@ -18,6 +18,7 @@ async def test_nothing_that_changes_an_engine_passes(sors, engine):
         "POST /checkpoint/save", "PUT /adapters", "POST /update_weights_from_disk", "POST /v1/load_lora_adapter",
         "POST /slots/0?action=erase", "POST /v1/invented", "POST /generate_more", "POST /v1/responses/../../workers",
         "POST /v1/responses/%2e%2e%2f%2e%2e/workers", "DELETE /workers/..%2fv1%2fresponses", "POST //rerank",
+        "GET /get_server_info", "GET /clear_hicache_storage_backend", "GET /cors-proxy?url=x",
     ]  # fmt: skip
     assert {line: await status_of(url, line) for line in lines} == dict.fromkeys(lines, 403)
     assert not engine.received
@@ -27,6 +28,7 @@ async def test_inference_and_reading_pass(sors, engine):
     url, lines = await sors(), [
         "POST /v1/embeddings", "POST /v1/messages/count_tokens", "POST /tokenize", "POST /generate", "POST /completion",
         "DELETE /v1/responses/r1", "GET /slots", "HEAD /props", "OPTIONS /workers",
+        "POST /v1/audio/speech", "POST /v1/streams/lookup", "DELETE /v1/stream",
     ]  # fmt: skip
     assert {await status_of(url, line) for line in lines} == {200}
     assert [f"{r.method} {r.target}" for r in engine.received] == lines
