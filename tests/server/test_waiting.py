@@ -1,7 +1,9 @@
 """How long Sors waits for an engine, and for a client."""
 
 import asyncio
+import ctypes
 import socket
+import struct
 
 import psutil
 import pytest
@@ -77,3 +79,20 @@ async def test_a_request_that_the_engine_has_worked_on_is_not_sent_again(sors, e
     await http.post(url, json=HELLO)
     engine.answer = die_at_work
     assert ((await http.post(url, json=HELLO)).status, len(engine.received)) == (502, 2)
+
+
+@pytest.mark.skipif(not psutil.LINUX, reason="it uses Linux's socket options")
+async def test_a_pooled_connection_whose_peer_has_gone_is_given_up(sors, engine, http, monkeypatch):
+    async def answer_and_vanish(request):
+        drop_all = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, 0))  # a BPF program: return 0
+        attach_filter, program = 26, struct.pack("HP", 1, ctypes.addressof(drop_all))
+        request.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, attach_filter, program)
+        return web.Response()
+
+    limits = engine_client._KEEP_ALIVE  # noqa: SLF001
+    monkeypatch.setitem(limits, socket.TCP_USER_TIMEOUT, limits[socket.TCP_USER_TIMEOUT] // 100)
+    monkeypatch.setattr(engine_client, "RETRY_WINDOW", 0.05)
+    engine.answer, url = answer_and_vanish, await sors() + CHAT
+    await http.post(url, json=HELLO)
+    response = await http.post(url, json=HELLO)
+    assert response.status == 502 and "its machine stopped answering" in await response.text()

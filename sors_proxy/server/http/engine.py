@@ -25,6 +25,8 @@ if sys.platform == "darwin":
 else:
     _FIRST_PROBE = socket.TCP_KEEPIDLE
 _KEEP_ALIVE = {_FIRST_PROBE: 30, socket.TCP_KEEPINTVL: 10, socket.TCP_KEEPCNT: 3}
+if sys.platform == "linux":  # no probe is sent while a request is unacknowledged, so that needs a limit of its own
+    _KEEP_ALIVE[socket.TCP_USER_TIMEOUT] = 60_000
 _HOP_BY_HOP = frozenset({
     "connection", "keep-alive", "transfer-encoding", "te", "trailer", "upgrade", "proxy-authorization",
     "proxy-authenticate", "proxy-connection", "host", "expect", "content-length",
