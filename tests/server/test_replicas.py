@@ -6,6 +6,7 @@ import random
 import signal
 
 import pytest
+from redis import Redis
 
 from sors_proxy.insight.rendering import render
 from sors_proxy.insight.reuse import PrefixCache
@@ -113,3 +114,21 @@ async def test_sors_starts_and_serves_while_redis_is_down(sors, http):
     url = await sors(redis_url=f"127.0.0.1:{free_port()}", enable_prompt_cache=True, admin_token="t")
     assert [(await http.post(url + CHAT, json=clocked(0))).status for _ in range(2)] == [200, 200]
     assert (await http.delete(f"{url}/sors/cache", headers={"Authorization": "Bearer t"})).status == 503
+
+
+@pytest.mark.redis
+async def test_a_full_redis_is_reported_once_and_not_as_down(redis, sors, http, caplog):
+    url = await sors(redis_url=redis.url, enable_prompt_cache=True)
+
+    async def cache_result(n):
+        return (await http.post(url + CHAT, json=clocked(n))).headers["X-Sors-Cache"]
+
+    with Redis.from_url(redis.url) as client:
+        await cache_result(0)
+        client.config_set("maxmemory", 1)
+        for n in range(1, 5):
+            assert await cache_result(n) == "miss"
+            assert (await (await http.get(f"{url}/health")).json())["redis"] == {"status": "ok"}
+        client.config_set("maxmemory", 0)
+    assert [await cache_result(9), await cache_result(9)] == ["miss", "hit"]
+    assert [message[:13] for message in caplog.messages if "Redis" in message] == ["Redis is full"]

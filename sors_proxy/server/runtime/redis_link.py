@@ -18,7 +18,7 @@ try:
     from redis.asyncio import Redis
     from redis.asyncio.retry import Retry
     from redis.backoff import NoBackoff
-    from redis.exceptions import RedisError
+    from redis.exceptions import OutOfMemoryError, RedisError
 except ImportError:
     raise ConfigurationError('REDIS_URL needs the redis extra: pip install ".[redis]" in a clone of Sors') from None
 
@@ -79,6 +79,7 @@ class RedisLink:
                 "REDIS_URL is not allowed: use redis://[user:password@]host[:port][/database]"
             ) from None
         self.up = True
+        self._has_been_full = False
         self._scripts: dict[str, Any] = {}
 
     async def run(self, script: str, keys: list[str], args: list[Any], patient: bool = False) -> Any:
@@ -89,6 +90,11 @@ class RedisLink:
         try:
             async with asyncio.timeout(_ADMIN_PATIENCE if patient and self.up else _PATIENCE):
                 return await self._scripts[script](keys, args)
+        except OutOfMemoryError:  # it is not down: it still answers a ping, and what is in it can be read
+            if not self._has_been_full:
+                log.warning("Redis is full, so what it refuses is not shared or cached; raise its maxmemory")
+            self._has_been_full = True
+            raise StoreUnavailable("Redis is full") from None
         except _FAULTS as error:
             self.give_up(error)
             raise StoreUnavailable(f"Redis is unavailable ({type(error).__name__})") from None
@@ -138,7 +144,8 @@ class LessonExchange:
                 [*_STREAMS.values(), _STREAM_LIFETIME, *(x for entry in entries for x in entry)],
             )
         except StoreUnavailable:
-            self._outbox.extendleft(reversed(entries))
+            if not self.link.up:  # to a full Redis, every request would send the whole backlog again
+                self._outbox.extendleft(reversed(entries))
 
     async def catch_up(self) -> None:
         """What the others learned before this process started."""
