@@ -136,12 +136,12 @@ async def test_sighup_reaches_every_worker_and_cuts_nothing(command, engine, htt
     assert (await http.post(process.url + CHAT, json=HELLO)).status == 200
 
 
-async def test_the_limit_on_open_files_is_logged_once(command):
-    process = await command(serve=True, prelude="import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))")
+async def test_the_limit_on_open_files_is_logged_once_however_briefly_it_is_reached(command, engine):
+    limit = "import resource; resource.setrlimit(resource.RLIMIT_NOFILE, (48, 48))"
+    process = await command("--backend", engine.url, serve=True, prelude=limit)
     clients = [await asyncio.open_connection("127.0.0.1", int(process.url.rpartition(":")[2])) for _ in range(60)]
-    assert b"ulimit -n" in await asyncio.wait_for(process.stderr.readline(), 20)
-    await asyncio.sleep(0.3)
+    assert await asyncio.wait_for(clients[-1][0].read(), 20) == b""  # dropped
     for _, writer in clients:
         writer.close()
     process.terminate()
-    assert b"ulimit" not in await process.stderr.read()
+    assert (await process.stderr.read()).count(b"ulimit -n") == 1

@@ -14,7 +14,7 @@ from aiohttp import hdrs
 from multidict import CIMultiDict, CIMultiDictProxy, istr
 from yarl import URL
 
-from sors_proxy.server.http import failures
+from sors_proxy.server.http import failures, open_files
 
 MAX_HEADER_BYTES = 64 << 10  # cookies and tokens outgrow aiohttp's 8 KB
 RETRY_WINDOW = 2.0  # a connection that was already closed fails at once; a later failure is the engine's
@@ -77,6 +77,7 @@ async def _without_redirects(request: aiohttp.ClientRequest, send: aiohttp.Clien
 def _open_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     _opened.get([]).append(True)
     opened = socket.socket(address[0], address[1], address[2])
+    open_files.note(opened.fileno())
     opened.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, value in _KEEP_ALIVE.items():
         opened.setsockopt(socket.IPPROTO_TCP, option, value)

@@ -26,7 +26,7 @@ from sors_proxy.server.routes.caching import ResponseCache
 from sors_proxy.server.routes.hooks import RequestHook, ResponseHook
 from sors_proxy.server.routes.pipeline import Pipeline
 from sors_proxy.server.routes.status import Status
-from sors_proxy.server.runtime import allocator, open_files
+from sors_proxy.server.runtime import allocator
 from sors_proxy.settings import Settings
 
 PIPELINE = web.AppKey("pipeline", Pipeline)
@@ -156,7 +156,6 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
             status.peers = Peers(app[WORKERS_FOLDER], status.counters, status.gauges)
             await status.peers.start()
             stack.callback(status.peers.close)
-        run_beside(open_files.warn_when_exhausted())
         run_beside(_keep_house(pipeline, status))
         if pipeline.planning.sampler is not None:
             run_beside(pipeline.planning.sampler.keep_up())

@@ -11,12 +11,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from aiohttp import web
 
 from sors_proxy.errors import SorsError
 from sors_proxy.planner.safety.wording import prepare_word_lists
-from sors_proxy.server.runtime import allocator, open_files
+from sors_proxy.server.http import open_files
+from sors_proxy.server.runtime import allocator
 from sors_proxy.server.runtime.app import PIPELINE, WORKERS_FOLDER, create_app, on_hangup
 from sors_proxy.settings import Settings
 
@@ -72,6 +74,7 @@ async def _serve(
     # Draining is done below, while the port still answers /health. aiohttp's own wait would only add to it.
     runner = web.AppRunner(app, shutdown_timeout=0.5)
     await runner.setup()
+    _watch_open_files(runner.server)
     try:
         for listener in sockets:
             await web.SockSite(runner, listener, backlog=_BACKLOG).start()
@@ -89,6 +92,17 @@ async def _serve(
         await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
     finally:
         await runner.cleanup()
+
+
+def _watch_open_files(server: Any) -> None:
+    """aiohttp has no signal for a new connection."""
+    connection_made = server.connection_made
+
+    def watched(handler: web.RequestHandler, transport: asyncio.Transport) -> None:
+        open_files.note(transport.get_extra_info("socket").fileno())
+        connection_made(handler, transport)
+
+    server.connection_made = watched
 
 
 def _on_signal(number: int, callback: Callable[[], None]) -> None:
