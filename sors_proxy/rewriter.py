@@ -10,6 +10,7 @@ from traceback import format_tb
 import msgspec
 
 from sors_proxy.apis import Api, ParsedBody
+from sors_proxy.apis.reader import Reader
 from sors_proxy.apis.wire import CannotSplice, Chunks, Edit, splice
 from sors_proxy.planner import Lesson, Plan, Planner, Reason
 from sors_proxy.planner.moves.tags import CLOSING_TAG, follow_tags
@@ -88,6 +89,7 @@ class Draft:
 class Rewriter:
     def __init__(self, settings: Settings, explain: bool = False) -> None:
         self.planner = Planner(settings.planner_options(), explain)
+        self.reader = Reader()
         names = "|".join(translate(name.replace("[", "[[]")) for name in settings.skip_models)
         self._skipped = re.compile(names, re.IGNORECASE) if names else None
         self._shortcuts = Shortcuts(self.planner)
@@ -122,7 +124,7 @@ class Rewriter:
                 plan, draft.model, draft.ready = taken
                 draft.add(plan)
                 return draft
-            draft.parsed = parsed = api.parse(body)
+            draft.parsed = parsed = self.reader.parse(api, body)
             draft.model = model if isinstance(model := parsed.envelope.model, str) else ""
             if opted_out or (self._skipped and self._skipped.match(draft.model)):
                 draft.settle(Reason.OPTED_OUT)

@@ -12,7 +12,7 @@ from sors_proxy.planner import Options
 
 T = TypeVar("T")
 
-# The inference and tokenising routes of vLLM, SGLang and llama.cpp.
+# The inference and tokenising routes of vLLM, SGLang, llama.cpp and Ollama.
 _INFERENCE_ROUTES = (
     "/v1/chat/completions", "/v1/completions", "/v1/messages", "/v1/responses", "/v1/embeddings", "/v1/rerank",
     "/v1/reranking", "/v1/score", "/v1/classify", "/v1/decisions", "/v1/systemone", "/v1/audio/transcriptions",
@@ -20,7 +20,8 @@ _INFERENCE_ROUTES = (
     "/inference/v1/generate", "/generate", "/encode", "/chat/completions", "/responses", "/completion", "/completions",
     "/infill", "/embedding", "/embeddings", "/reranking", "/audio/transcriptions", "/apply-template", "/tokenize",
     "/detokenize", "/parse_function_call", "/separate_reasoning", "/v1/audio/speech", "/v1/streams/lookup",
-    "/v1/stream",
+    "/v1/stream", "/v1/images/generations", "/v1/images/edits", "/api/chat", "/api/generate", "/api/embed",
+    "/api/embeddings", "/api/show",
 )  # fmt: skip
 _DANGEROUS_ROUTES = (
     # vLLM checks its API key only under /v1 and a few other prefixes. These run inference or control it without one.
@@ -34,7 +35,7 @@ _DANGEROUS_ROUTES = (
     "/weights_checker", "/start_expert_distribution_record", "/stop_expert_distribution_record",
     "/dump_expert_distribution_record", "/get_server_info", "/clear_hicache_storage_backend",
     # A GET of these makes the engine reach the network.
-    "/cors-proxy",
+    "/cors-proxy", "/api/experimental/model-recommendations",
     # These change an engine, and would come with an ALLOWED_PATHS of /v1.
     "/v1/load_lora_adapter", "/v1/unload_lora_adapter", "/v1/fault_tolerance/apply",
 )  # fmt: skip

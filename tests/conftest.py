@@ -56,6 +56,9 @@ class FakeEngine:
     def __init__(self):
         self.received = []
         self.url = ""
+        self.ollama = ""  # its version, if it is to say that it is Ollama
+        self.about_status = 404  # if it is not
+        self.context = 4096
 
     async def handle(self, request):
         self.received.append(Received(request.method, request.raw_path, request.headers.copy(), await request.read()))
@@ -67,6 +70,11 @@ class FakeEngine:
             return await stream(request, event(text), event(finish="stop", usage=USAGE), DONE)
         choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": "stop"}
         return web.json_response({"id": "c", "object": "chat.completion", "choices": [choice], "usage": USAGE})
+
+    async def about(self, request):
+        """Sors asks this of any engine, so it is not recorded."""
+        facts = {"version": self.ollama, "models": [{"name": "m:latest", "context_length": self.context}]}
+        return web.json_response(facts) if self.ollama else web.Response(status=self.about_status)
 
     def streams(self, *steps):
         self.answer = lambda request: stream(request, *steps)
@@ -80,6 +88,7 @@ class FakeEngine:
     def app(self):
         options = {"handler_cancellation": True, "auto_decompress": False, "max_field_size": 1 << 16}
         app = web.Application(client_max_size=1 << 27, handler_args=options)
+        app.add_routes(web.get(path, self.about) for path in ("/api/version", "/api/ps"))
         app.router.add_route("*", r"/{rest:[\s\S]*}", self.handle)
         return app
 

@@ -1,4 +1,4 @@
-"""What the four APIs have in common."""
+"""What the APIs have in common."""
 
 import re
 from abc import ABC, abstractmethod
@@ -82,12 +82,14 @@ class EditablePrompt(Prompt, Protocol):
 class ParsedBody(msgspec.Struct):
     envelope: Envelope
     prompts: Sequence[EditablePrompt]
+    loading: dict[str, Any] = {}  # the fields that tell Ollama how to load the model
+    loads_or_unloads: bool = False
 
     @property
     def depends_on_engine_state(self) -> bool:
         e = self.envelope
         stateful = e.previous_response_id or e.conversation or e.session_params or e.kv_transfer_params
-        return bool(stateful or e.background or e.store) or e.id_slot not in (None, -1)
+        return bool(stateful or e.background or e.store or self.loads_or_unloads) or e.id_slot not in (None, -1)
 
     @property
     def choices(self) -> int:
@@ -104,6 +106,7 @@ class Usage(msgspec.Struct, frozen=True, gc=False):
 class Api(ABC):
     path: str
     takes_batches = False
+    stream_type = "event-stream"  # in the Content-Type of a streamed answer
 
     @abstractmethod
     def parse(self, body: bytes) -> ParsedBody:
@@ -119,11 +122,14 @@ class Api(ABC):
     def finished(self, answer: bytes, streamed: bool, choices: int) -> bool:
         """Whether this is the whole of a successful answer."""
         try:
-            events = list(_events(answer)) if streamed else [orjson.loads(answer)]
+            events = list(self._events(answer)) if streamed else [orjson.loads(answer)]
             failed = any(e.get("error") or "error" in (e.get("type"), e.get("object")) for e in events)
             return bool(events) and not failed and self._finished(events, streamed, choices)
         except (ValueError, TypeError, AttributeError, KeyError):
             return False
+
+    def _events(self, stream: bytes) -> Iterator[Event]:
+        return _server_sent_events(stream)
 
     def error_body(self, status: int, code: str, message: str) -> bytes:
         kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -133,7 +139,7 @@ class Api(ABC):
 DONE: Event = {"done": True}
 
 
-def _events(stream: bytes) -> Iterator[Event]:
+def _server_sent_events(stream: bytes) -> Iterator[Event]:
     *events, rest = re.split(rb"\r?\n\r?\n", stream)
     if rest.strip():
         raise ValueError("the last event is cut off")

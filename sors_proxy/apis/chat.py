@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Raw
 
 from sors_proxy.apis.base import DONE, Api, Envelope, Event, ParsedBody, Usage
-from sors_proxy.apis.transcript import Transcript
+from sors_proxy.apis.transcript import Item, Runs, Transcript
 from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
 
@@ -20,12 +20,12 @@ _decode = msgspec.json.Decoder(_Body).decode
 
 class Chat(Api):
     path = "/v1/chat/completions"
+    _transcript = Transcript
 
     def parse(self, body: bytes) -> ParsedBody:
         envelope, root = _decode(body), Node(body, body)
-        return ParsedBody(
-            envelope, (Transcript(b"chat", root, envelope, Array(root, b"messages", envelope.messages), []),)
-        )
+        messages = Array(root, b"messages", envelope.messages)
+        return ParsedBody(envelope, (self._transcript(b"chat", root, envelope, messages, []),))
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:
         counts = token_counts(tail, last_usage(tail))
@@ -49,3 +49,14 @@ class Chat(Api):
                 finishes[index] = choice.get("finish_reason") or finishes.get(index)
         proper = len(finishes) >= max(1, choices) and all(finish in _PROPER_FINISHES for finish in finishes.values())
         return proper and (not streamed or events[-1] is DONE)
+
+
+class _PartsApart(Transcript):
+    def _runs(self, node: Node, message: Item) -> Runs:
+        return [[part] for run in super()._runs(node, message) for part in run]
+
+
+class ChatOnOllama(Chat):
+    """Ollama makes a message of each text part, and some of its templates print only the first system message."""
+
+    _transcript = _PartsApart

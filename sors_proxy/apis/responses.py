@@ -1,8 +1,5 @@
 """OpenAI's `/v1/responses`."""
 
-import re
-from collections.abc import Iterable
-
 import msgspec
 from msgspec import Raw
 
@@ -11,7 +8,6 @@ from sors_proxy.apis.transcript import Item, Transcript, text_runs, tool_turn
 from sors_proxy.apis.usage import last_usage, token_counts
 from sors_proxy.apis.wire import Array, Node
 from sors_proxy.planner.text.prompt import Turn
-from sors_proxy.planner.text.strings import Text
 
 
 class _Body(Envelope, kw_only=True):
@@ -28,12 +24,6 @@ _decode_string_input = msgspec.json.Decoder(_StringInput).decode
 
 
 class _Transcript(Transcript):
-    def add_user_string(self, runs: list[Text]) -> None:
-        self._turns[0], self.turn_count = Turn("user", runs), 1
-
-    def turns_matching(self, pattern: re.Pattern[bytes]) -> Iterable[Turn]:
-        return super().turns_matching(pattern) if self._messages.items else self._turns.values()
-
     def _read(self, node: Node, message: Item) -> Turn:
         if isinstance(message.type, str) and message.type.endswith("_output"):
             return tool_turn(text_runs(node, b"output", message.output))
@@ -50,7 +40,7 @@ class Responses(Api):
             b"responses", root, envelope, items, text_runs(root, b"instructions", envelope.instructions)
         )
         if isinstance(envelope.input, str):
-            prompt.add_user_string([Text(run) for run in text_runs(root, b"input", _decode_string_input(body).input)])
+            prompt.add_user_string(text_runs(root, b"input", _decode_string_input(body).input))
         return ParsedBody(envelope, (prompt,))
 
     def usage(self, head: bytes, tail: bytes) -> Usage | None:

@@ -76,7 +76,7 @@ class Transcript:
             if message.role != "system" and message.role != "developer":
                 self._turns[0] = self._read(node, message)
                 break
-            lead += text_runs(node, b"content", message.content)
+            lead += self._runs(node, message)
             self._first += 1
         if lead and lead[0][0].raw.startswith(b"x-anthropic-"):
             lead[0] = _without_billing_line(lead[0])
@@ -86,6 +86,10 @@ class Transcript:
         continued = self.turn_count > 0 and self.turn(self.turn_count - 1).role == "assistant"
         self.layout_matters = continued or depends_on_layout(envelope)
 
+    def add_user_string(self, runs: Runs) -> None:
+        """For a request that has one string in place of a list of messages."""
+        self._turns[0], self.turn_count = Turn("user", [*map(Text, runs)]), 1
+
     def turn(self, index: int) -> Turn:
         turn = self._turns.get(index)
         if turn is None:
@@ -94,6 +98,8 @@ class Transcript:
         return turn
 
     def turns_matching(self, pattern: re.Pattern[bytes]) -> Iterable[Turn]:
+        if not self._messages.items:
+            return self._turns.values()
         messages = self._messages.items[self._first :]
         return [self.turn(index) for index, raw in enumerate(messages) if pattern.search(raw)]
 
@@ -111,11 +117,14 @@ class Transcript:
             edits.append((start, start + len(self.tools), self.new_tools))
         return edits
 
+    def _runs(self, node: Node, message: Item) -> Runs:
+        return text_runs(node, b"content", message.content)
+
     def _read(self, node: Node, message: Item) -> Turn:
         role = _ROLES.get(message.role or "", "assistant")
         if role == "assistant":
             return Turn(role, ())
-        runs = text_runs(node, b"content", message.content)
+        runs = self._runs(node, message)
         return tool_turn(runs) if role == "tool" else Turn(role, [*map(Text, runs)])
 
 

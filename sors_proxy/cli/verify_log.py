@@ -17,7 +17,7 @@ from sors_proxy.client import fetch_json, first_model, session
 from sors_proxy.errors import SorsError
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.http.engine import Engine
-from sors_proxy.server.http.tools_position import prints_tools_first
+from sors_proxy.server.http.engine_facts import EngineFacts, ModelUse
 from sors_proxy.settings import Settings
 from sors_proxy.verify.cases import Case, Sample
 from sors_proxy.verify.differences import Answered, compare, differing
@@ -95,24 +95,21 @@ async def _measure(args: argparse.Namespace, settings: Settings) -> tuple[Sample
 async def _draw(args: argparse.Namespace, settings: Settings) -> Sample:
     """Every request goes through the planner, so that it learns as the proxy would have."""
     rewriter, sample = Rewriter(settings), Sample(args.requests, args.seed)
-    asked: set[str] = set()
-    for item in LogFile(args.log, settings.max_request_bytes):
-        draft, forwarded = rewriter.rewrite(item.api, item.body)
-        sample.offer(item, draft, forwarded)
-        has_tools = any(lesson.tools for lesson in draft.lessons)
-        if has_tools and settings.tools_position == "auto" and draft.model not in asked:
-            asked.add(draft.model)
-            if (first := await _prints_tools_first(settings, args.model or draft.model, args.api_key)) is not None:
-                rewriter.planner.tools_first[draft.model] = first
-    return sample
-
-
-async def _prints_tools_first(settings: Settings, model: str, key: str) -> bool | None:
-    engine = Engine(settings.vllm_backend)
+    engine, tools_first = Engine(settings.vllm_backend), rewriter.planner.tools_first
+    facts = EngineFacts(engine, rewriter.reader, tools_first if settings.tools_position == "auto" else None)
+    credentials = {"Authorization": f"Bearer {args.api_key}"} if args.api_key else {}
+    asked: set[tuple[str, bool]] = set()
     try:
-        return await prints_tools_first(engine, model, {"Authorization": f"Bearer {key}"} if key else {})
+        await facts.ask(None, credentials)
+        for item in LogFile(args.log, settings.max_request_bytes):
+            draft, forwarded = rewriter.rewrite(item.api, item.body)
+            sample.offer(item, draft, forwarded)
+            if (use := ModelUse.of(draft.parsed)) and (use.model, use.has_tools) not in asked:
+                asked.add((use.model, use.has_tools))
+                await facts.ask(use._replace(served_as=args.model), credentials)
     finally:
         await engine.close()
+    return sample
 
 
 async def _reply(client: aiohttp.ClientSession, backend: str, api: Api, body: bytes, args: argparse.Namespace) -> Reply:

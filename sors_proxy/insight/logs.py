@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from sors_proxy.apis import API_BY_PATH, CHAT, COMPLETIONS, MESSAGES, RESPONSES, Api
+from sors_proxy.apis import API_BY_PATH, CHAT, COMPLETIONS, MESSAGES, OLLAMA_CHAT, OLLAMA_GENERATE, RESPONSES, Api
 from sors_proxy.errors import ValidationError
 
 _BOM = b"\xef\xbb\xbf"
@@ -42,6 +42,7 @@ class _Record(msgspec.Struct):
     prompt: Raw = Raw()
     input: Raw = Raw()
     system: Raw = Raw()
+    options: Raw = Raw()
 
 
 _decode = msgspec.json.Decoder(_Record).decode
@@ -119,10 +120,12 @@ def _request(line: int, item: bytes) -> Logged | Skipped:
     except (ValueError, RecursionError) as error:
         return Skipped(line, f"not valid JSON ({error})")
     if isinstance(url, str):
-        api = API_BY_PATH.get(re.sub(r"^.*?(?=/v1/)|\?.*", "", url))
-        return (
-            Logged(line, api, item) if api else Skipped(line, "not a request to one of the four APIs that Sors plans")
-        )
+        api = API_BY_PATH.get(re.sub(r"^.*?(?=/v1/|/api/(?:chat|generate))|\?.*", "", url))
+        return Logged(line, api, item) if api else Skipped(line, "not a request to an API that Sors plans")
+    if record.messages and record.options:
+        return Logged(line, OLLAMA_CHAT, item)
+    if record.prompt and (record.options or record.system):
+        return Logged(line, OLLAMA_GENERATE, item)
     if record.messages:
         return Logged(line, MESSAGES if record.system or _ANTHROPIC_ONLY.search(item) else CHAT, item)
     if record.prompt or record.input:

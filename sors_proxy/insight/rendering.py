@@ -28,7 +28,7 @@ class Rendered(NamedTuple):
 
 
 def render(body: bytes) -> Rendered:
-    """For any of the four APIs. Raises ValueError for a body that is no request."""
+    """For any API. Raises ValueError for a body that is no request."""
     try:
         return _render(orjson.loads(body))
     except (RecursionError, orjson.JSONEncodeError):
@@ -65,6 +65,8 @@ def _segment(item: Any) -> Segment:
         return Segment("tool" if "output" in item else "assistant", _json(item))
     calls, content = item.get("tool_calls"), item.get("content")
     text = content if isinstance(content, str) else _text(content)
+    if isinstance(images := item.get("images"), list):  # Ollama's
+        text = _text([{"type": "image", "data": image} for image in images]) + text
     # Once for every message of every layout, and twice as quick as calling the class.
     return tuple.__new__(Segment, ("system" if role == "developer" else role, text + _json(calls) if calls else text))
 

@@ -20,7 +20,7 @@ class Exchange:
     __slots__ = (
         "api", "awaits_body", "cache", "caller", "complete", "first_byte", "held", "idle", "lessons", "model",
         "outcome", "planning", "request_id", "response", "started", "status", "task", "ticket", "timed_out",
-        "turn_would_help", "upload", "usage",
+        "turn_would_help", "upload", "usage", "use",
     )  # fmt: skip
 
     def __init__(self, api: Api | None) -> None:
@@ -41,6 +41,7 @@ class Exchange:
         self.turn_would_help = False
         self.lessons: list[Lesson] = []  # what the planner learns if the engine accepts it
         self.ticket: Any = None  # by which the estimate counts it, once the engine has answered
+        self.use: Any = None  # of a model, which the engine is asked about once it has accepted the request
         self.planning = self.first_byte = 0.0
         self.usage: Usage | None = None
 

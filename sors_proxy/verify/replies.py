@@ -1,10 +1,11 @@
-"""What a model answered, on any of the four APIs, without the ids, reasoning and spacing that say nothing."""
+"""What a model answered, on any API, without the ids, reasoning and spacing that say nothing."""
 
 import json
 import re
 from typing import Any, NamedTuple
 
 from sors_proxy.apis import MESSAGES, RESPONSES, Api
+from sors_proxy.apis.ollama import OllamaChat
 
 _REASONING = re.compile(r"(?s)<think>.*?(?:</think>|\Z)")
 
@@ -31,6 +32,9 @@ def read_reply(api: Api, answer: Any) -> Reply:
         parts = [part for item in answer["output"] if item["type"] == "message" for part in item["content"]]
         texts = [part.get("text") or part.get("refusal") for part in parts]
         calls = [item for item in answer["output"] if item["type"].endswith("_call")]
+    elif isinstance(api, OllamaChat):
+        message = answer.get("message") or {"content": answer["response"]}
+        texts, calls = [message["content"]], [call["function"] for call in message.get("tool_calls") or ()]
     else:
         messages = [choice.get("message") or {"content": choice["text"]} for choice in answer["choices"]]
         texts = [message.get("content") for message in messages]

@@ -4,6 +4,7 @@ import subprocess
 import time
 import urllib.request
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -16,24 +17,27 @@ SCRIPT = ROOT / "scripts" / "llama.sh"
 
 
 @contextmanager
-def running_llama(*options):
-    subprocess.run(["bash", SCRIPT, "install"], check=True)
+def running(script, ready, *options):
+    subprocess.run(["bash", script, "install"], check=True)
     port = free_port()
     process = subprocess.Popen(
-        ["bash", SCRIPT, "serve", str(port), *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        ["bash", script, "serve", str(port), *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     try:
         for _ in range(600):
-            assert process.poll() is None, "llama.cpp ended; run scripts/llama.sh serve to see why"
+            assert process.poll() is None, f"the engine ended; run {script} serve to see why"
             try:
-                urllib.request.urlopen(f"http://127.0.0.1:{port}/health").close()
+                urllib.request.urlopen(f"http://127.0.0.1:{port}{ready}").close()
                 break
             except OSError:
                 time.sleep(0.2)
         yield f"http://127.0.0.1:{port}"
     finally:
-        process.kill()
+        process.terminate()  # Ollama then ends its model's process too
         process.wait()
+
+
+running_llama = partial(running, SCRIPT, "/health")
 
 
 @pytest.fixture(scope="session")

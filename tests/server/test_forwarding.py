@@ -269,7 +269,7 @@ async def test_https_backend_with_a_path_prefix(engine, stack, http, command, tm
     backend = f"https://127.0.0.1:{runner.addresses[0][1]}/team/v1/"
     trusting = await command("--backend", backend, serve=True, SSL_CERT_FILE=str(tmp_path / "ca.pem"))
     assert (await http.post(trusting.url + CHAT, json=HELLO)).status == 200
-    assert engine.received[0].target == f"/team{CHAT}"
+    assert engine.received[-1].target == f"/team{CHAT}"
     assert (await exchange_raw(trusting.url, b"GET /%2e%2e/other HTTP/1.1\r\nHost: x\r\n\r\n")).startswith(
         b"HTTP/1.1 403"
     )

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from sors_proxy.apis import CHAT, MESSAGES, Api
+from sors_proxy.apis import CHAT, MESSAGES, OLLAMA_CHAT, Api
 
 
 class Failure(Exception):
@@ -11,7 +11,9 @@ class Failure(Exception):
         self.status, self.code, self.headers = status, code, headers
 
     def response(self, request: web.BaseRequest, api: Api | None = None) -> web.Response:
-        if api is None:
+        if api is None and request.path.startswith("/api/"):
+            api = OLLAMA_CHAT
+        elif api is None:
             api = MESSAGES if "anthropic-version" in request.headers or request.path.startswith(MESSAGES.path) else CHAT
         body = api.error_body(self.status, self.code, str(self))
         return web.Response(status=self.status, body=body, headers=self.headers, content_type="application/json")

@@ -44,11 +44,11 @@ class PathRules:
 
     def refusal(self, method: str, raw_path: str) -> Failure | None:
         if self.blocks(raw_path):
-            return Failure(403, "blocked_path", "This path is listed in BLOCKED_PATHS.")
+            return Failure(403, "blocked_path", "This path is listed in BLOCKED_PATHS. To open it, list the others.")
         if self._confined and _resolve(raw_path).climbs:
             return Failure(403, "blocked_path", "This path leaves the prefix of VLLM_BACKEND.")
         if method not in _READING_METHODS and not self._allows(raw_path):
-            message = "This path takes only GET, HEAD and OPTIONS. For other methods, add it to ALLOWED_PATHS."
+            message = "This path takes only GET, HEAD and OPTIONS. To open it, set ALLOWED_PATHS=default,THIS_PATH."
             return Failure(403, "blocked_path", message)
         return None
 

@@ -46,6 +46,7 @@ def stats(figures: Figures, settings: Settings) -> Figures:
         "dry_run": settings.dry_run,
         "dry_run_outcomes": figures["dry_run"],
         "rules": {name: counts | {"stopped": bool(counts["stopped"])} for name, counts in figures["rules"].items()},
+        "engine": figures["engine"],
         "tools_position": figures["tools_position"],
         "estimated_reuse": figures["estimated_reuse"],
         "estimated_from_requests": estimate.get("sampled", 0),

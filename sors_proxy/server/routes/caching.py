@@ -159,7 +159,7 @@ class Recording:
         body, self._room = b"".join(self._chunks), -1
         self._chunks.clear()
         response = self._entry.response._replace(body=body)
-        if not body or not self._api.finished(body, "event-stream" in response.content_type, self._choices):
+        if not body or not self._api.finished(body, self._api.stream_type in response.content_type, self._choices):
             return
         now = int(self._store.clock() * 1000)
         entry = self._entry._replace(

@@ -34,6 +34,7 @@ from sors_proxy.server.exchanges import NOT_WAITING, Exchange, Exchanges
 from sors_proxy.server.http import failures
 from sors_proxy.server.http.bodies import LARGE, BodyReader, Upload
 from sors_proxy.server.http.engine import RETRY_WINDOW, Engine, end_to_end
+from sors_proxy.server.http.engine_facts import EngineFacts
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.http.paths import PathRules
 from sors_proxy.server.http.relay import break_off, own_headers, relay
@@ -71,7 +72,9 @@ class _Named(msgspec.Struct):
 
 
 class Pipeline:
-    engine: Engine  # set when the app starts
+    # Set when the app starts.
+    engine: Engine
+    facts: EngineFacts
 
     def __init__(
         self, settings: Settings, on_request: Sequence[RequestHook], on_response: Sequence[ResponseHook]
@@ -114,8 +117,10 @@ class Pipeline:
             recording = outgoing.lookup.recording(api, answer) if outgoing.lookup else None
             del outgoing  # so that a long stream does not keep the body alive
             self.bodies.release(exchange)
+            if exchange.use and answer.status < 300:
+                self.facts.notice(exchange.use, request.headers)
             if exchange.lessons and answer.status < 300:
-                sharing = self.planning.learn(exchange, request.headers, self.engine)
+                sharing = self.planning.learn(exchange)
                 if sharing is not None:
                     await _holding(answer, sharing)
             return await relay(request, answer, exchange, recording)
@@ -210,6 +215,8 @@ class Pipeline:
         exchange.task = None
         if exchange.held or exchange.upload:
             self.bodies.release(exchange)
+        if exchange.usage and self.facts.hides_reuse:
+            exchange.usage = msgspec.structs.replace(exchange.usage, cached=None)
         self.meter.count(exchange)
         if exchange.ticket is not None and self.planning.sampler is not None:
             self.planning.sampler.count(exchange)

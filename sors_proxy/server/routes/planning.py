@@ -23,7 +23,7 @@ from sors_proxy.rewriter import Draft, Rewriter
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.http.bodies import HUGE
 from sors_proxy.server.http.engine import Engine
-from sors_proxy.server.http.tools_position import prints_tools_first
+from sors_proxy.server.http.engine_facts import EngineFacts, ModelUse
 from sors_proxy.server.observe.metrics import Figures
 from sors_proxy.server.observe.rule_counts import RuleCounts
 from sors_proxy.server.routes.sampling import Sampler
@@ -33,9 +33,8 @@ log = logging.getLogger("sors")
 
 _LONG_TEXT = 192 << 10  # parsing this much for the first time would hold streams up noticeably
 _MANY_PROMPTS = 8
-_MOST_MODELS = 256
 _REORDER = istr("X-Sors-Reorder")
-_AUTHORIZATION, _X_API_KEY, _API_KEY = _KEY_HEADERS = (hdrs.AUTHORIZATION, istr("X-Api-Key"), istr("Api-Key"))
+_AUTHORIZATION, _X_API_KEY, _API_KEY = hdrs.AUTHORIZATION, istr("X-Api-Key"), istr("Api-Key")
 
 
 class Planning:
@@ -50,9 +49,13 @@ class Planning:
         self.rule_counts.start(self._rewriter.rule_names)
         self._dry_run, self._pools_callers = settings.dry_run, settings.share_learning
         self._asks_about_tools = settings.tools_position == "auto" and settings.enable_auto_detect
-        self._asked: dict[str, asyncio.Task[None]] = {}
         # One thread, so that many long texts together take no more turns from the event loop than one.
         self._thread = ThreadPoolExecutor(1, "sors-planner")
+
+    def facts_of(self, engine: Engine) -> EngineFacts:
+        """Planning follows whatever they come to hold."""
+        rewriter = self._rewriter
+        return EngineFacts(engine, rewriter.reader, rewriter.planner.tools_first if self._asks_about_tools else None)
 
     async def open(self, api: Api, body: bytes, headers: Mapping[str, str], exchange: Exchange) -> Draft:
         began, rewriter = perf_counter(), self._rewriter
@@ -81,6 +84,7 @@ class Planning:
             draft.turn_would_help,
             draft.lessons,
         )
+        exchange.use = None if draft.settled else ModelUse.of(draft.parsed)
         if draft.rules:
             self.rule_counts.add(draft.rules)
         if self.sampler is not None:
@@ -90,15 +94,10 @@ class Planning:
             exchange.outcome, chunks = Reason.DRY_RUN, [draft.body]
         return chunks
 
-    def learn(self, exchange: Exchange, headers: Mapping[str, str], engine: Engine) -> Awaitable[None] | None:
+    def learn(self, exchange: Exchange) -> Awaitable[None] | None:
         """What it returns is awaited before the answer is relayed, so that the client's next request finds it known."""
         lessons, exchange.lessons = exchange.lessons, []
         self._rewriter.learn(lessons)
-        if lessons[0].tools and self._asks_about_tools:
-            model = exchange.model
-            if model not in self._asked and len(self._asked) < _MOST_MODELS:
-                credentials = {str(name): headers[name] for name in (*_KEY_HEADERS, hdrs.COOKIE) if name in headers}
-                self._asked[model] = asyncio.create_task(self._ask_about_tools(engine, model, credentials))
         return self.publish(lessons) if self.publish else None
 
     def reload_rules(self) -> None:
@@ -116,15 +115,8 @@ class Planning:
         knowledge = planner.knowledge
         return {"blocks": knowledge.figures(), "conversations": len(knowledge.conversations), "tools_position": answers}
 
-    async def close(self) -> None:
+    def close(self) -> None:
         self._thread.shutdown(wait=False, cancel_futures=True)
-        for task in self._asked.values():
-            task.cancel()
-        await asyncio.gather(*self._asked.values(), return_exceptions=True)
-
-    async def _ask_about_tools(self, engine: Engine, model: str, credentials: Mapping[str, str]) -> None:
-        if (first := await prints_tools_first(engine, model, credentials)) is not None:
-            self._rewriter.planner.tools_first[model] = first
 
 
 def _caller(headers: Mapping[str, str]) -> bytes:

@@ -89,6 +89,7 @@ class Status:
         pipeline = self._pipeline
         gauges, others = await asyncio.gather(self.gauges(), self._other_workers())
         figures: Figures = reduce(metrics.add, others, self.counters() | gauges)
+        figures["engine"] = pipeline.facts.kind
         figures |= overview(figures, self._settings, time.time())
         # Workers share what they learn, and the cache, so one worker's view of those is the whole.
         figures |= pipeline.planning.figures()
