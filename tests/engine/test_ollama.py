@@ -140,3 +140,10 @@ async def test_ollamas_own_command(real, sors):
         assert "ALLOWED_PATHS" in (await cli("cp", "brief", "other")).stderr
     finally:
         await ollama.AsyncClient(real.url).delete("brief")
+
+
+@pytest.mark.parametrize(("host", "status"), [("example.test", 403), ("localhost:9000", 200), ("box.local", 200)])
+async def test_a_foreign_host_is_refused_as_it_is_direct(real, sors, http, host, status):
+    for url in (real.url, await sors(vllm_backend=real.url)):
+        assert (await http.get(f"{url}/api/tags", headers={"Host": host})).status == status
+        assert (await http.post(url + CHAT, json={"model": MODEL}, headers={"Host": host})).status == status

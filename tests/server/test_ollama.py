@@ -287,3 +287,22 @@ async def test_a_recording_is_analyzed_tuned_and_verified(sors, engine, http, ru
     assert {one.target for one in engine.received} == {CHAT, GENERATE}
     for sent in (one.json for one in engine.received):
         assert (sent["stream"], sent["options"]["num_predict"], sent.get("keep_alive")) == (False, 256, None)
+
+
+@pytest.mark.parametrize("path", [CHAT, "/api/embed"])
+@pytest.mark.parametrize(
+    ("version", "listens_on", "origin", "expected"),
+    [
+        ("0.24.0", "127.0.0.1", "page.test", ("page.test", "page.test")),
+        ("0.24.0", "0.0.0.0", "page.test", ("engine", "page.test")),
+        ("", "127.0.0.1", "page.test", ("engine", "engine")),
+        ("", "127.0.0.1", "other.test", ("engine", "other.test")),
+    ],
+)
+async def test_the_engine_can_tell_web_pages_apart(sors, engine, http, path, version, listens_on, origin, expected):
+    engine.ollama = version
+    url = await sors(proxy_host=listens_on)  # only the setting: the fixture always listens on loopback
+    await http.post(url + path, json=HELLO, headers={"Host": "page.test", "Origin": f"http://{origin}"})
+    headers = engine.received[0].headers
+    names = (headers["Host"], headers["Origin"].removeprefix("http://"))
+    assert tuple(name.replace(engine.url.removeprefix("http://"), "engine") for name in names) == expected

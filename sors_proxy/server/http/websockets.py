@@ -4,10 +4,11 @@ import asyncio
 
 import aiohttp
 from aiohttp import WSMsgType, hdrs, web
+from multidict import CIMultiDict
 
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange
 from sors_proxy.server.http import failures
-from sors_proxy.server.http.engine import Engine, describe, end_to_end
+from sors_proxy.server.http.engine import Engine, describe
 from sors_proxy.server.http.relay import own_headers
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
@@ -20,9 +21,8 @@ def is_websocket(request: web.Request) -> bool:
 
 
 async def relay_websocket(
-    request: web.Request, engine: Engine, exchange: Exchange, most_bytes: int
+    request: web.Request, headers: CIMultiDict[str], engine: Engine, exchange: Exchange, most_bytes: int
 ) -> web.StreamResponse:
-    headers = end_to_end(request.headers)
     offered = [
         name.strip() for name in ",".join(headers.popall(hdrs.SEC_WEBSOCKET_PROTOCOL, ())).split(",") if name.strip()
     ]

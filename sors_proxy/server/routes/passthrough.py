@@ -1,22 +1,22 @@
 """Everything that is not planned goes to the engine with its method, raw path, query and streamed body."""
 
 from aiohttp import hdrs, web
+from multidict import CIMultiDict
 
 from sors_proxy.planner import Reason
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.http.bodies import arriving
-from sors_proxy.server.http.engine import Engine, end_to_end
+from sors_proxy.server.http.engine import Engine
 from sors_proxy.server.http.relay import relay
 from sors_proxy.server.http.websockets import is_websocket, relay_websocket
 
 
 async def pass_through(
-    request: web.Request, path: str, engine: Engine, exchange: Exchange, largest_message: int
+    request: web.Request, path: str, headers: CIMultiDict[str], engine: Engine, exchange: Exchange, largest_message: int
 ) -> web.StreamResponse:
     exchange.outcome = Reason.PASSTHROUGH
     if hdrs.UPGRADE in request.headers and is_websocket(request):
-        return await relay_websocket(request, engine, exchange, largest_message)
-    headers = end_to_end(request.headers)
+        return await relay_websocket(request, headers, engine, exchange, largest_message)
     if exchange.request_id:
         headers["X-Request-Id"] = exchange.request_id
     arrived = request.content.is_eof()

@@ -33,9 +33,10 @@ from sors_proxy.apis.wire import Chunks
 from sors_proxy.server.exchanges import NOT_WAITING, Exchange, Exchanges
 from sors_proxy.server.http import failures
 from sors_proxy.server.http.bodies import LARGE, BodyReader, Upload
-from sors_proxy.server.http.engine import RETRY_WINDOW, Engine, end_to_end
+from sors_proxy.server.http.engine import RETRY_WINDOW, Engine
 from sors_proxy.server.http.engine_facts import EngineFacts
 from sors_proxy.server.http.failures import Failure
+from sors_proxy.server.http.hosts import Hosts
 from sors_proxy.server.http.paths import PathRules
 from sors_proxy.server.http.relay import break_off, own_headers, relay
 from sors_proxy.server.observe.metrics import Meter
@@ -84,6 +85,7 @@ class Pipeline:
         self.exchanges = Exchanges(settings.backend_timeout, settings.body_timeout)
         self.bodies = BodyReader(settings)
         self.paths = PathRules(settings.allowed_paths, settings.blocked_paths, settings.vllm_backend.count("/") > 2)
+        self._hosts = Hosts(settings)
         self.meter = Meter()
         self.response_hooks = ResponseHooks(on_response)
         self.cache: ResponseCache | None = None
@@ -107,7 +109,8 @@ class Pipeline:
                 path = path or request.rel_url.raw_path
                 if refusal := self.paths.refusal(request.method, path):
                     raise refusal
-                return await pass_through(request, path, self.engine, exchange, self.settings.max_request_bytes)
+                headers, most = self._hosts.headers(request, self.facts), self.settings.max_request_bytes
+                return await pass_through(request, path, headers, self.engine, exchange, most)
             outgoing = await self._prepare(request, api, path, exchange)
             if not isinstance(outgoing, _Outgoing):
                 return outgoing
@@ -164,7 +167,7 @@ class Pipeline:
                 return hit
 
         chunks = await self.planning.plan(draft, exchange)
-        headers = end_to_end(request.headers)
+        headers = self._hosts.headers(request, self.facts)
         if len(chunks) == 1 and not edited:
             chunks = [sent]
         else:
