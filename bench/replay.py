@@ -2,6 +2,7 @@
 
     RULES_FILE=sors.toml python bench/replay.py requests.jsonl --backend http://localhost:8000
     python bench/replay.py requests.jsonl.xz --requests 24 --start 'scripts/llama.sh serve {port}'
+    python bench/replay.py requests.jsonl --model smollm2 --ollama-log log --start 'scripts/ollama.sh serve {port} log'
 
 Sors takes its settings from the environment. Requests go one at a time, and each asks for one token.
 Each arm starts with a cold cache: a running engine gets a new cache_salt, which llama.cpp ignores, so use --start for it.
@@ -11,6 +12,7 @@ import argparse
 import asyncio
 import lzma
 import os
+import re
 import secrets
 import shlex
 import sys
@@ -27,7 +29,7 @@ import harness
 
 from sors_proxy import Settings
 from sors_proxy.cli import positive
-from sors_proxy.client import add_engine_options, check, first_model, session
+from sors_proxy.client import add_engine_options, check, first_model, how_to_count_reuse, session
 from sors_proxy.errors import SorsError
 from sors_proxy.insight.logs import Logged, Skipped, read_log
 from sors_proxy.verify.resending import for_resending
@@ -79,6 +81,10 @@ async def address_of(arm: str, args: argparse.Namespace) -> AsyncIterator[str]:
         yield url
 
 
+def last_reuse(ollama_log: Path) -> int:
+    return int(re.findall(r"loading cache slot.* used=(\d+)", ollama_log.read_text())[-1])
+
+
 async def replay(arm: str, requests: list[Logged], args: argparse.Namespace) -> list[Measured]:
     measured = []
     print(f"\n{arm}\n   # {'prompt':>8} {'computed':>9} {'ms':>8}")
@@ -92,11 +98,14 @@ async def replay(arm: str, requests: list[Logged], args: argparse.Namespace) -> 
             milliseconds, usage = 1000 * (perf_counter() - began), api.usage(answer, answer)
             if usage is None:
                 raise SorsError("the engine's answer holds no token counts")
-            if number == 1 and usage.cached:
-                raise SorsError(f"the cache is not cold: {usage.cached} tokens of the first request hit. Use --start")
-            measured.append(one := Measured(usage.prompt, usage.prompt - (usage.cached or 0), milliseconds))
+            cached = last_reuse(args.ollama_log) if args.ollama_log else usage.cached or 0
+            if number == 1 and cached:
+                raise SorsError(f"the cache is not cold: {cached} tokens of the first request hit. Use --start")
+            measured.append(one := Measured(usage.prompt, usage.prompt - cached, milliseconds))
             outcome = response.headers.get("X-Sors-Outcome", "")
             print(f"{number:4} {one.prompt:8} {one.computed:9} {milliseconds:8.0f}  {outcome}", flush=True)
+        if all(one.computed == one.prompt for one in measured):
+            print("No cached token was reported.", await how_to_count_reuse(client, url))
     return measured
 
 
@@ -112,10 +121,6 @@ def summarise(results: dict[str, list[Measured]]) -> None:
         values = [figure(arm) for arm in results.values()]
         ratio = f"{values[0] / values[1]:8.2f}x" if len(values) == 2 else ""
         print(f"{title:24}", *(f"{value:9,.0f}" for value in values), ratio)
-    if all(one.computed == one.prompt for arm in results.values() for one in arm):
-        print(
-            "\nNo cached token was reported. vLLM needs --enable-prompt-tokens-details, SGLang --enable-cache-report."
-        )
 
 
 async def main(args: argparse.Namespace) -> None:
@@ -130,6 +135,7 @@ if __name__ == "__main__":
     engine.add_argument("--backend", metavar="URL", help="a running vLLM or SGLang")
     engine.add_argument("--start", metavar="COMMAND", help="starts an engine on {port}, anew for each arm")
     add_engine_options(parser)
+    parser.add_argument("--ollama-log", type=Path, metavar="FILE", help="where an Ollama before 0.33.3 tells its reuse")
     parser.add_argument("--requests", type=positive, metavar="N", help="only the first N; default: all")
     parser.add_argument("--only", choices=ARMS, help="one arm, to try other settings against a direct run already made")
     try:

@@ -2,6 +2,7 @@
 
 import argparse
 import os
+from contextlib import suppress
 from typing import Any
 
 import aiohttp
@@ -43,8 +44,23 @@ async def fetch_json(client: aiohttp.ClientSession, url: str, body: object = Non
 
 
 async def first_model(client: aiohttp.ClientSession, backend: str) -> str:
-    listing = await fetch_json(client, f"{backend}/v1/models")
-    try:
-        return str(listing["data"][0]["id"])
-    except (LookupError, TypeError):
-        raise SorsError(f"{backend} lists no model; name one with --model") from None
+    listing, on_ollama = await fetch_json(client, f"{backend}/v1/models"), await _is_ollama(client, backend)
+    with suppress(LookupError, TypeError):
+        for model in listing["data"]:
+            # Ollama lists its embedding models too, and the newest first.
+            about = await fetch_json(client, f"{backend}/api/show", {"model": model["id"]}) if on_ollama else {}
+            if "completion" in about.get("capabilities", ["completion"]):
+                return str(model["id"])
+    raise SorsError(f"{backend} lists no model that writes text; name one with --model")
+
+
+async def _is_ollama(client: aiohttp.ClientSession, backend: str) -> bool:
+    with suppress(SorsError, TypeError):
+        return "version" in await fetch_json(client, f"{backend}/api/version")
+    return False
+
+
+async def how_to_count_reuse(client: aiohttp.ClientSession, backend: str) -> str:
+    if await _is_ollama(client, backend):
+        return "For cached tokens, use Ollama 0.33.3 or newer."
+    return "For cached tokens, start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report."

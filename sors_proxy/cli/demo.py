@@ -14,7 +14,7 @@ import orjson
 
 from sors_proxy.apis import CHAT
 from sors_proxy.cli.terminal import Progress, printable
-from sors_proxy.client import add_engine_options, first_model, session
+from sors_proxy.client import add_engine_options, first_model, how_to_count_reuse, session
 from sors_proxy.demo import samples
 from sors_proxy.demo.probe import Probe, probe, serving
 from sors_proxy.demo.standin import create_standin
@@ -70,6 +70,8 @@ async def _demo(args: argparse.Namespace) -> None:
         _show("One prompt as the application sends it:", orjson.dumps(traffic[-1]))
         _show("The same prompt as Sors forwards it:", forwarded[-1])
         _compare(direct, proxied, real=bool(args.backend))
+        if not any(one.usage and one.usage.cached is not None for one in proxied):
+            print(await how_to_count_reuse(client, settings.vllm_backend))
         _show_tuning(model)
         print(
             f"\nDashboard: {proxy}/sors/  "
@@ -141,7 +143,3 @@ def _compare(direct: list[Probe], proxied: list[Probe], real: bool) -> None:
         before, after = (1000 * median(p.first_token for p in probes[_LEARNING:]) for probes in (direct, proxied))
         print(f"{'Time to first token (median)':34}{before:>7.0f} ms{after:>9.0f} ms   {before / after:.1f}x")
         print(f"That median is from request {_LEARNING + 1} on, once Sors has learned the prompt.")
-    if reused(proxied) == "unknown":
-        print(
-            "For cached tokens, start vLLM with --enable-prompt-tokens-details, or SGLang with --enable-cache-report."
-        )

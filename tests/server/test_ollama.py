@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from sors_proxy.server.http import engine_facts
-from tests.conftest import exchange_raw, stream, until
+from tests.conftest import DONE, event, exchange_raw, stream, until
 from tests.planner.test_apis import captured
 from tests.prompts import MANUAL, assistant, chat, clock, clocked, ident, part, system, tools, user
 
@@ -306,3 +306,20 @@ async def test_the_engine_can_tell_web_pages_apart(sors, engine, http, path, ver
     headers = engine.received[0].headers
     names = (headers["Host"], headers["Origin"].removeprefix("http://"))
     assert tuple(name.replace(engine.url.removeprefix("http://"), "engine") for name in names) == expected
+
+
+@pytest.mark.parametrize(
+    ("version", "model", "advice"), [("0.24.0", "m", "use Ollama 0.33.3"), ("", "newest", "start vLLM with")]
+)
+async def test_the_demo_picks_a_model_and_advises_for_the_engine(engine, run, version, model, advice):
+    async def answer(request):
+        if request.path == "/v1/models":
+            return web.json_response({"data": [{"id": "newest"}, {"id": "m"}]})
+        if request.path == "/api/show":
+            kind = "completion" if (await request.json())["model"] == "m" else "embedding"
+            return web.json_response({"capabilities": [kind]})
+        return await stream(request, event("Hi"), DONE)
+
+    engine.ollama, engine.answer = version, answer
+    status, out, _ = await run("demo", "--backend", engine.url)
+    assert (status, engine.received[-1].json["model"]) == (0, model) and advice in out
