@@ -27,6 +27,13 @@ CHOICE = {"index": 0, "message": {"role": "assistant", "content": "ok"}, "finish
 ANSWER = json.dumps(
     {"id": "c", "object": "chat.completion", "created": 0, "model": "m", "choices": [CHOICE], "usage": USAGE}
 ).encode()
+OLLAMA_ANSWER = (
+    b'{"model":"m","created_at":"2027-01-04T20:20:33.827149341Z","message":{"role":"assistant","content":"ok"},'
+    b'"done":true,"done_reason":"stop","total_duration":140307585,"load_duration":53302449,"prompt_eval_count":500,'
+    b'"prompt_eval_duration":22081035,"eval_count":1,"eval_duration":59976455}'
+)
+OLLAMA_LINE = b'{"model":"m","created_at":"2027-01-04T20:20:33.626705191Z","message":{"role":"assistant","content":"word"},"done":false}\n'
+MODELS = b'{"object":"list","data":[{"id":"m"}]}'
 STREAM_HEAD = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
 STREAM_END = b"0\r\n\r\n"
 SORS = [sys.executable, "-m", "sors_proxy"]
@@ -56,7 +63,7 @@ def http_request(path: str, body: bytes, headers: bytes = b"") -> bytes:
 
 
 def answer_at_once(head: bytes, transport: asyncio.Transport) -> None:
-    body = b'{"object":"list","data":[{"id":"m"}]}' if head.startswith(b"GET") else ANSWER
+    body = MODELS if head.startswith(b"GET") else OLLAMA_ANSWER if head.startswith(b"POST /api/") else ANSWER
     transport.write(
         b"HTTP/1.1 200 OK\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
     )
@@ -110,7 +117,9 @@ class _BackendConnection(asyncio.Protocol):
             head, self.head, self.missing = self.head, b"", -1
             self.backend.requests += 1
             # Health checks and the probe of the chat template are no part of the workload.
-            (self.backend.answer if head.startswith(b"POST /v1/") else answer_at_once)(head, self.transport)
+            (self.backend.answer if head.startswith((b"POST /v1/", b"POST /api/")) else answer_at_once)(
+                head, self.transport
+            )
 
 
 async def read_response(reader: asyncio.StreamReader) -> tuple[bytes, bytes]:

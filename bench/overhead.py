@@ -19,6 +19,7 @@ import uvloop
 from harness import Backend, Proxy, free_port, load, running
 
 KB = 1024
+OLLAMA = "on /api/chat"
 CORE = [
     ("2 KB system prompt", payloads.system_prompt, 2 * KB),
     ("32 KB system prompt", payloads.system_prompt, 32 * KB),
@@ -92,9 +93,13 @@ def ratios(costs: dict[str, list[float]]) -> str:
     return f"floor {1e6 * median(base):6.1f} us   " + "   ".join(cells)
 
 
+def requests_for(name: str, requests: payloads.Requests) -> payloads.Requests:
+    return {"hit": payloads.repeated, OLLAMA: payloads.for_ollama}.get(name, iter)(requests)
+
+
 async def requests_row(proxies: dict[str, Proxy], make, connections: int, args: argparse.Namespace, moved: bool) -> str:
-    streams = {name: payloads.repeated(make()) if name == "hit" else make() for name in proxies}
-    expected = {"Sors": b"Outcome: reordered" if moved else b"", "hit": b"Cache: hit"}
+    streams = {name: requests_for(name, make()) for name in proxies}
+    expected = {"Sors": b"Outcome: reordered" if moved else b"", OLLAMA: b"Outcome: reordered", "hit": b"Cache: hit"}
     for name, proxy in proxies.items():
         await load(proxy.port, streams[name], 1, 0.5)
     return await compare(
@@ -106,22 +111,24 @@ async def requests_row(proxies: dict[str, Proxy], make, connections: int, args: 
 
 async def chunks_row(proxies: dict[str, Proxy], backend: Backend, args: argparse.Namespace) -> str:
     """32 streams. Each chunk is sent once the last has arrived, so no two are relayed as one."""
-    event, streams, ticks = harness.chunk(harness.token_event("word")), [], 400
+    streams, ticks = [], 400
+    events = {False: harness.chunk(harness.token_event("word")), True: harness.chunk(harness.OLLAMA_LINE)}
 
     def begin(head: bytes, transport: asyncio.Transport) -> None:
-        transport.write(harness.STREAM_HEAD + event)
+        transport.write(harness.STREAM_HEAD + events[head.startswith(b"POST /api/")])
         streams.append(transport)
 
     async def work(name: str, proxy: Proxy) -> int:
         clients = [await harness.connect(proxy.port) for _ in range(32)]
+        event, request = events[name == OLLAMA], requests_for(name, payloads.system_prompt(KB))
         for reader, writer in clients:
             writer.write(next(request))
-            await reader.readuntil(b"\n\n")
+            await reader.readuntil(event[-5:-2])
         for _ in range(ticks):
             for transport in streams:
                 transport.write(event)
             for reader, _ in clients:
-                await reader.readuntil(b"\n\n")
+                await reader.readuntil(event[-5:-2])
         while streams:
             streams.pop().write(harness.STREAM_END)
         for reader, writer in clients:
@@ -129,7 +136,7 @@ async def chunks_row(proxies: dict[str, Proxy], backend: Backend, args: argparse
             writer.close()
         return ticks * len(clients)
 
-    backend.answer, request = begin, payloads.system_prompt(KB)
+    backend.answer = begin
     async with asyncio.timeout(120):
         row = await compare(proxies, work, 2 * args.rounds)
     backend.answer = harness.answer_at_once
@@ -159,6 +166,7 @@ async def main(args: argparse.Namespace) -> None:
         base = {"floor": await stack.enter_async_context(floor(backend))}
         if "core" in args.parts:
             ours = base | {"Sors": await stack.enter_async_context(harness.sors(backend.url))}
+            ours[OLLAMA] = await stack.enter_async_context(harness.sors(backend.url))
             cached = {"hit": await stack.enter_async_context(harness.sors(backend.url, ENABLE_PROMPT_CACHE="true"))}
             others = {} if args.no_peers else await peers(stack, backend, args)
             for title, make, size in (row for row in CORE if args.only in row[0]):

@@ -165,3 +165,10 @@ def documents(size: int) -> Requests:
 
 def passthrough(size: int) -> Requests:
     return ticking("/v1/embeddings", {"input": prose(size)})
+
+
+def for_ollama(requests: Requests) -> Requests:
+    """Chat requests, as calls of /api/chat."""
+    for request in requests:
+        body = request.partition(b"\r\n\r\n")[2].replace(b'"max_tokens": 64', b'"options": {"num_ctx": 32768}', 1)
+        yield http_request("/api/chat", body)
