@@ -12,7 +12,7 @@ from sors_proxy.apis.chat import Chat, ChatOnOllama
 
 _LEAST_CONTEXT = 2048  # tokens: the smallest default that Ollama has had
 _TEMPLATE_TOKENS = 256  # for the words that a chat template adds
-# Two of these make at most a token, in any language. Any other byte may be a token of its own, as a digit often is.
+# Words take at least two of these for a token. Any other byte may be a token of its own, as a digit often is.
 _CHEAP_BYTES = f"{ascii_lowercase} ".encode()
 _CHAT_ON_OLLAMA = ChatOnOllama()
 
