@@ -1,48 +1,57 @@
-"""A request body in, the body to forward out. The proxy, `sors analyze` and `sors verify` all call this."""
+"""A request body in, the body to forward out. The proxy and every command call this."""
 
 import logging
 import re
-from contextlib import suppress
 from fnmatch import translate
-from pathlib import Path
 from traceback import format_tb
 
 import msgspec
+import orjson
 
 from sors_proxy.apis import Api, ParsedBody
 from sors_proxy.apis.reader import Reader
-from sors_proxy.apis.wire import CannotSplice, Chunks, Edit, splice
+from sors_proxy.apis.surrogates import hide_lone_surrogates, restore_lone_surrogates
+from sors_proxy.apis.wire import CannotSplice, Chunks, splice, splices_of
 from sors_proxy.planner import Lesson, Plan, Planner, Reason
+from sors_proxy.planner.moves.rules import ApplicationRules
 from sors_proxy.planner.moves.tags import CLOSING_TAG, follow_tags
+from sors_proxy.planner.text.edits import Edits
 from sors_proxy.rules_file import read_rules
 from sors_proxy.settings import Settings
-from sors_proxy.shortcuts import Shortcuts
 
 log = logging.getLogger("sors")
 
 _LINE = 40
 _MOST_LESSONS = 16  # of one batch of prompts
-_UNREADABLE = (msgspec.DecodeError, UnicodeError, RecursionError, CannotSplice)
+_UNREADABLE = (msgspec.DecodeError, orjson.JSONDecodeError, UnicodeError, RecursionError, CannotSplice)
 
 
 class Draft:
     """One request on its way through the rewriter."""
 
     __slots__ = (
-        "api", "body", "findings", "lessons", "model", "outcome", "parsed", "plan", "ready", "rules", "settled",
-        "turn_would_help",
-    )  # fmt: skip
+        "api",
+        "body",
+        "edits",
+        "lessons",
+        "model",
+        "outcome",
+        "parsed",
+        "plan",
+        "readable",
+        "rules",
+        "settled",
+    )
 
     def __init__(self, api: Api, body: bytes) -> None:
         self.api, self.body = api, body
+        self.readable = body  # what was parsed
         self.parsed: ParsedBody | None = None
         self.model = ""
-        self.ready: Chunks | None = None  # the body to forward, if a shortcut has spared the parsing and planning
-        self.plan: Plan | None = None  # of its last prompt
+        self.edits = Edits()
+        self.plan = Plan()  # of its last prompt
         self.outcome = Reason.NO_GAIN
         self.settled = False  # it goes as it came
-        self.turn_would_help = False
-        self.findings: tuple[tuple[bytes, Reason], ...] = ()
         self.rules: tuple[tuple[str, bool], ...] = ()  # each rule that was tried, and whether it fired
         self.lessons: list[Lesson] = []  # to be learned once the engine has accepted the request
 
@@ -63,8 +72,6 @@ class Draft:
         if plan.outcome is Reason.REORDERED or self.outcome is Reason.NO_GAIN:
             self.outcome = plan.outcome
         self.plan = plan
-        self.turn_would_help |= plan.turn_would_help
-        self.findings += plan.findings
         self.rules += plan.rules
         if plan.lesson is not None and len(self.lessons) < _MOST_LESSONS:
             self.lessons.append(plan.lesson)
@@ -73,34 +80,32 @@ class Draft:
         self.outcome, self.settled, self.lessons = outcome, True, []
 
     def chunks(self) -> Chunks:
-        """The body as it now stands."""
-        if self.settled or self.parsed is None:
+        """The body with the edits so far. This is the one place where a request's text changes."""
+        edits = self.edits
+        if self.settled or self.parsed is None or not (edits.texts or edits.tools):
             return [self.body]
-        edits: list[Edit] = []
         try:
-            for prompt in self.parsed.prompts:
-                edits += prompt.edits()
+            splices = [one for text, parts in edits.texts.items() for one in splices_of(text, parts)]
+            splices += [self.parsed.prompts[0].tools_splice(edits.tools)] if edits.tools else []
         except CannotSplice:
             self.settle(Reason.UNPARSED)
             return [self.body]
-        return splice(self.body, edits) if edits else [self.body]
+        chunks = splice(self.readable, splices)
+        return chunks if self.readable is self.body else [restore_lone_surrogates(b"".join(chunks)), b""]
 
 
 class Rewriter:
-    def __init__(self, settings: Settings, explain: bool = False) -> None:
-        self.planner = Planner(settings.planner_options(), explain)
+    def __init__(self, settings: Settings) -> None:
+        self.planner = Planner(settings.planner_options())
         self.reader = Reader()
         names = "|".join(translate(name.replace("[", "[[]")) for name in settings.skip_models)
         self._skipped = re.compile(names, re.IGNORECASE) if names else None
-        self._shortcuts = Shortcuts(self.planner)
-        self._rules_file = settings.rules_file
+        self._settings = settings
         self.load_rules()
 
     def load_rules(self) -> None:
         """Raises ConfigurationError for a bad file, and then keeps the rules that it had."""
-        if self._rules_file:
-            self.planner.rules = read_rules(Path(self._rules_file))
-            self._shortcuts.clear()
+        self.planner.rules = rules_of(self._settings)
 
     @property
     def rule_names(self) -> list[str]:
@@ -108,30 +113,25 @@ class Rewriter:
 
     def rewrite(self, api: Api, body: bytes) -> tuple[Draft, bytes]:
         """All in one, for a request that is taken to be accepted."""
-        draft = self.open(api, body, caller=b"")
+        draft = self.open(api, body)
         forwarded = b"".join(self.plan(draft))
         self.learn(draft.lessons)
         return draft, forwarded
 
-    def open(self, api: Api, body: bytes, opted_out: bool = False, caller: bytes | None = None) -> Draft:
-        """Parse the body and follow its tags. Nothing is learned yet: a cached response may make planning needless.
-
-        With the `caller`, a known body may be planned at once instead, without being parsed.
-        """
+    def open(self, api: Api, body: bytes, opted_out: bool = False) -> Draft:
+        """Parse the body and follow its tags. Nothing is learned yet: a cached response may make planning needless."""
         draft, options = Draft(api, body), self.planner.options
         try:
-            if caller is not None and not opted_out and (taken := self._shortcuts.take(api, body, caller)):
-                plan, draft.model, draft.ready = taken
-                draft.add(plan)
-                return draft
-            draft.parsed = parsed = self.reader.parse(api, body)
+            draft.parsed = parsed = _parse(self.reader, draft)
             draft.model = model if isinstance(model := parsed.envelope.model, str) else ""
             if opted_out or (self._skipped and self._skipped.match(draft.model)):
                 draft.settle(Reason.OPTED_OUT)
             elif options.tags and CLOSING_TAG.search(body):
-                moved = {follow_tags(one, options.annotate, options.min_block_length) for one in draft.parsed.prompts}
-                if moved - {None}:
-                    draft.outcome = Reason.REORDERED if True in moved else Reason.TAGS_REMOVED
+                moved = [
+                    follow_tags(one, draft.edits, options.annotate, options.min_block_length) for one in parsed.prompts
+                ]
+                if draft.edits.tagged:
+                    draft.outcome = Reason.REORDERED if any(moved) else Reason.TAGS_REMOVED
         except Exception as error:
             draft.settle(Reason.OPTED_OUT if opted_out else _blame(error))
         return draft
@@ -139,22 +139,17 @@ class Rewriter:
     def plan(self, draft: Draft, caller: bytes = b"") -> Chunks:
         """Changes nothing but the draft, so it may run in a thread."""
         if draft.settled or draft.parsed is None:
-            return draft.ready or [draft.body]
+            return [draft.body]
         options = self.planner.options
         if not draft.parsed.prompts:
             draft.outcome = Reason.LAYOUT_DEPENDENT
         elif not options.auto_detect and draft.outcome is Reason.NO_GAIN:
             draft.outcome = Reason.DISABLED
         try:
-            for prompt in (
-                draft.parsed.prompts if options.auto_detect or options.into_turn or self.planner.rules else ()
-            ):
-                draft.add(self.planner.plan(prompt, caller))
-            chunks = draft.chunks()
-            if draft.plan is not None and draft.plan.gaps is not None and not draft.settled:
-                with suppress(CannotSplice):
-                    self._shortcuts.note(draft.api, draft.body, caller, draft.parsed, draft.plan)
-            return chunks
+            if options.auto_detect or options.into_turn or self.planner.rules:
+                for prompt in draft.parsed.prompts:
+                    draft.add(self.planner.plan(prompt, draft.edits, caller))
+            return draft.chunks()
         except Exception as error:  # a rewrite never fails a request
             draft.settle(_blame(error))
             return [draft.body]
@@ -162,9 +157,25 @@ class Rewriter:
     def learn(self, lessons: list[Lesson]) -> None:
         try:
             for lesson in lessons:
-                self.planner.learn(lesson)
+                self.planner.knowledge.learn(lesson)
         except Exception as error:
             _blame(error)
+
+
+def rules_of(settings: Settings) -> tuple[ApplicationRules, ...]:
+    """The default file need not be there, nor one that the review is yet to write."""
+    path, must_exist = settings.rules_path, bool(settings.rules_file) and settings.review != "true"
+    return read_rules(path) if path is not None and (must_exist or path.exists()) else ()
+
+
+def _parse(reader: Reader, draft: Draft) -> ParsedBody:
+    try:
+        return reader.parse(draft.api, draft.body)
+    except msgspec.DecodeError:
+        draft.readable = hide_lone_surrogates(draft.body)
+        if draft.readable is draft.body:
+            raise
+        return reader.parse(draft.api, draft.readable)
 
 
 def _blame(error: Exception) -> Reason:

@@ -7,6 +7,8 @@ from hashlib import sha256
 
 from sors_proxy.apis import CHAT
 from sors_proxy.demo.samples import clock, handbook, question
+from sors_proxy.insight.rendering import render
+from sors_proxy.planner.cost.prefix_cache import PrefixCache
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.settings import Settings
 
@@ -67,6 +69,12 @@ def text_of(message):
     return content if isinstance(content, str) else "\n".join(p.get("text", "") for p in content or ())
 
 
+def prefill(requests):
+    """Characters of each that a prefix cache has to compute."""
+    cache = PrefixCache()
+    return [cache.compute(render(json.dumps(request).encode()).pieces()) for request in requests]
+
+
 def words(text):
     return Counter(re.findall(r"[!-~]+|\S", text))
 
@@ -96,4 +104,4 @@ class Bench:
 
     @property
     def figures(self):
-        return self.rewriter.planner.knowledge.figures()
+        return self.rewriter.planner.knowledge.applications.figures()

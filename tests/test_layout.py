@@ -9,7 +9,7 @@ import pytest
 
 PACKAGE = Path(__file__).parents[1] / "sors_proxy"
 
-STEPS = {"planner.text", "planner.learn", "planner.safety", "planner.moves"}
+STEPS = {"planner.text", "planner.find", "planner.safety", "planner.cost", "planner.moves", "planner.memory"}
 CORE = {"planner", *STEPS, "apis"}
 COMMON = {"", "errors", "settings", "values"}  # "" is the package itself, for its version
 TOOLS = {"insight", "tune", "verify", "demo"}
@@ -17,8 +17,10 @@ BELOW_ROUTES = {*CORE, *COMMON, *TOOLS, "rewriter", "cache", "server", "server.h
 # A module belongs to the longest name here that holds it. A part may always import itself.
 MAY_IMPORT = {
     "planner.text": set(),
-    "planner.learn": {"planner.text"},
-    "planner.safety": {"planner.text"},
+    "planner.find": {"planner.text"},
+    "planner.safety": {"planner.text", "planner.find"},
+    "planner.cost": {"planner.text"},
+    "planner.memory": {"planner.text", "planner.find", "planner.cost", "planner.moves"},
     "planner.moves": {"planner.text"},
     "planner": STEPS,
     "apis": CORE,
@@ -27,15 +29,14 @@ MAY_IMPORT = {
     "values": set(),
     "settings": {*CORE, *COMMON},
     "rules_file": {*CORE, "errors"},
-    "shortcuts": CORE,
-    "rewriter": {*CORE, *COMMON, "rules_file", "shortcuts"},
+    "rewriter": {*CORE, *COMMON, "rules_file"},
     "client": {"errors"},
     **{tool: {*CORE, *COMMON, *TOOLS, "rewriter", "rules_file", "client"} for tool in TOOLS},
     "server": CORE,  # the record of a request, which all four folders share
     "server.http": {*COMMON, "apis", "server"},
     "server.observe": {*COMMON, "planner", "server"},
     "server.routes": BELOW_ROUTES,
-    "server.runtime": {*BELOW_ROUTES, "server.routes"},
+    "server.runtime": {*BELOW_ROUTES, "rules_file", "server.routes"},
     "cli": {*BELOW_ROUTES, "client", "rules_file", "server.routes", "server.runtime"},
     "": {*COMMON, "cache", "server.routes", "server.runtime"},
     "__main__": {"cli"},

@@ -9,7 +9,7 @@ import msgspec
 import orjson
 from msgspec import Raw
 
-from sors_proxy.apis.wire import Edit
+from sors_proxy.apis.wire import Splice
 from sors_proxy.planner.text.prompt import Prompt
 from sors_proxy.planner.text.strings import fingerprint
 
@@ -76,7 +76,7 @@ def depends_on_layout(envelope: Envelope) -> bool:
 
 
 class EditablePrompt(Prompt, Protocol):
-    def edits(self) -> list[Edit]: ...
+    def tools_splice(self, tools: bytes) -> Splice: ...
 
 
 class ParsedBody(msgspec.Struct):

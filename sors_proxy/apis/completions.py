@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from sors_proxy.apis.base import Envelope, ParsedBody, depends_on_layout, scope_of
 from sors_proxy.apis.chat import Chat
-from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
+from sors_proxy.apis.wire import Array, Node, Splice, StringPart, is_array, is_string, split_array
 from sors_proxy.planner.text.prompt import Turn
 from sors_proxy.planner.text.strings import Text, unescape
 
@@ -47,7 +47,7 @@ class RawPrompt:
     """Template tokens are walls. The longest stretch between two of them is planned, as system text if it is that."""
 
     conversational = stored = chained = False
-    tools = new_tools = b""
+    tools = b""
     model = ""
     turn_count = 1
 
@@ -57,7 +57,7 @@ class RawPrompt:
         self.layout_matters = depends_on_layout(envelope)
         whole = StringPart(node)
         walls = _walls(whole.raw)
-        edges = [0, *(edge for wall in walls for edge in wall), whole.size]
+        edges = [0, *(edge for wall in walls for edge in wall), len(whole.raw)]
         stretches = sorted(zip(edges[::2], edges[1::2], strict=True), key=lambda span: span[0] - span[1])
         texts = [
             Text([StringPart(node, None, a, b - a) if walls else whole]) for a, b in stretches if a < b or not walls
@@ -78,9 +78,11 @@ class RawPrompt:
     def surroundings(self) -> str:
         return re.sub(r"<[|｜][^ ]*?[|｜]>\w*|\[/?INST\]", "\n", unescape(self._around))
 
-    def edits(self) -> list[Edit]:
-        texts = [*self.system, *self._turn.texts, *self._others.texts]
-        return [edit for text in texts if text.changed for edit in edits_of(text)]
+    def size_of(self, start: int, end: int) -> int:
+        return sum(len(text.chars) for text in self._turn.texts) if start < end else 0
+
+    def tools_splice(self, tools: bytes) -> Splice:
+        raise LookupError("a raw prompt has no tools")
 
 
 class Completions(Chat):

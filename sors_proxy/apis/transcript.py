@@ -8,12 +8,13 @@ import msgspec
 from msgspec import Raw
 
 from sors_proxy.apis.base import Envelope, depends_on_layout, scope_of
-from sors_proxy.apis.wire import Array, Edit, Node, StringPart, edits_of, is_array, is_string, split_array
+from sors_proxy.apis.wire import Array, Node, Splice, StringPart, is_array, is_string, size_as_text, split_array
 from sors_proxy.planner.text.prompt import Role, Turn
 from sors_proxy.planner.text.strings import Text
 
 # Engines look for Claude Code's billing line at the very start, so it is not part of the text.
 _BILLING_LINE = re.compile(rb"x-anthropic-billing-header:(?:[^\\]|\\[^n])*+(?:\\n)*")
+_MESSAGES_MEASURED = 64
 _TEXT_TYPES = ("text", "input_text")
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -62,7 +63,7 @@ class Transcript:
     def __init__(self, api: bytes, root: Node, envelope: Envelope, messages: Array, lead: Runs) -> None:
         self.scope = scope_of(api, envelope)
         self.tools = bytes(envelope.tools) if len(envelope.tools) > 4 and is_array(envelope.tools) else b""
-        self.new_tools, self.size = b"", len(root.body)
+        self.size = len(root.body)
         self.model = envelope.model if isinstance(envelope.model, str) else ""
         self.stored = envelope.store is True and api == b"responses"
         self.chained = bool(envelope.previous_response_id)
@@ -106,16 +107,15 @@ class Transcript:
     def surroundings(self) -> str:
         return ""
 
-    def edits(self) -> list[Edit]:
-        edits = [edit for text in self.system if text.changed for edit in edits_of(text)]
-        for turn in self._turns.values():
-            for text in turn.texts if turn.result is None else (*turn.texts, turn.result):
-                if text.changed:
-                    edits += edits_of(text)
-        if self.new_tools:
-            start = self._root.member(b"tools", self.tools).start
-            edits.append((start, start + len(self.tools), self.new_tools))
-        return edits
+    def size_of(self, start: int, end: int) -> int:
+        if not self._messages.items:
+            return sum(len(text.chars) for text in self.turn(0).texts) if start < end else 0
+        first = self._first + max(start, end - _MESSAGES_MEASURED)
+        return sum(map(size_as_text, self._messages.items[first : self._first + end]))
+
+    def tools_splice(self, tools: bytes) -> Splice:
+        start = self._root.member(b"tools", self.tools).start
+        return start, start + len(self.tools), tools
 
     def _runs(self, node: Node, message: Item) -> Runs:
         return text_runs(node, b"content", message.content)
@@ -137,6 +137,6 @@ def _without_billing_line(parts: list[StringPart]) -> list[StringPart]:
     line = _BILLING_LINE.match(first.raw)
     if line is None:
         return parts
-    if line.end() == first.size or first.block is not None:
+    if line.end() == len(first.raw) or first.block is not None:
         return parts[1:]
     return [StringPart(first.node, skip=line.end()), *parts[1:]]

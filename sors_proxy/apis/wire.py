@@ -5,14 +5,17 @@ from collections.abc import Sequence
 from functools import cache
 
 import msgspec
+import orjson
 from msgspec import Raw
 
-from sors_proxy.planner.text.strings import Part, Text
+from sors_proxy.planner.text.edits import NewPart
+from sors_proxy.planner.text.strings import Text, escape
 
-Edit = tuple[int, int, bytes]
+Splice = tuple[int, int, bytes]
 Chunks = list[bytes | memoryview]
 
 split_array = msgspec.json.Decoder(list[Raw]).decode
+_LARGE = 32 << 10
 _BETWEEN_ITEMS = re.compile(rb"[\s,]*")
 
 
@@ -106,16 +109,19 @@ def _skip_between(body: bytes, at: int) -> int:
     return gap.end() if gap else at
 
 
-class StringPart(Part):
+class StringPart:
     """A string of the body, or the stretch of it from `skip` for `size` bytes."""
 
-    __slots__ = ("block", "node", "size", "skip")
+    __slots__ = ("block", "node", "raw", "skip")
 
     def __init__(self, node: Node, block: Node | None = None, skip: int = 0, size: int | None = None) -> None:
         self.node, self.block, self.skip = node, block, skip
         self.raw = memoryview(node.raw)[1 + skip : -1 if size is None else 1 + skip + size].tobytes()
-        self.size = len(self.raw)
-        self.source = None
+
+
+def size_as_text(raw: Raw | bytes) -> int:
+    """The same however the JSON is spelled. What is very large is mostly an image, which costs few tokens."""
+    return _LARGE if len(raw) > 6 * _LARGE else min(_LARGE, len(orjson.dumps(orjson.loads(bytes(raw)))))
 
 
 def is_string(raw: Raw | bytes) -> bool:
@@ -126,28 +132,27 @@ def is_array(raw: Raw | bytes) -> bool:
     return len(raw) > 1 and memoryview(raw)[0] == 0x5B
 
 
-def edits_of(text: Text) -> list[Edit]:
+def splices_of(text: Text, new_parts: Sequence[NewPart]) -> list[Splice]:
     parts: Sequence[StringPart] = text.parts  # type: ignore[assignment]
-    keys_follow = len(parts) > 1 and all(part.block is not None for part in parts)
-    edits = []
-    for part in parts:
-        source = part.source
-        if keys_follow and isinstance(source, StringPart) and source is not part and source.block and part.block:
+    splices = []
+    for part, (index, words) in zip(parts, new_parts, strict=True):
+        source = parts[index]
+        if source is not part and source.block and part.block and all(one.block for one in parts):
             body, start = memoryview(source.node.body), source.node.start + 1
             keys_before = body[source.block.start : start]
-            keys_after = body[start + source.size : source.block.start + len(source.block.raw)]
-            block = b"".join((keys_before, part.raw, keys_after))
-            edits.append((part.block.start, part.block.start + len(part.block.raw), block))
+            keys_after = body[start + len(source.raw) : source.block.start + len(source.block.raw)]
+            block = b"".join((keys_before, escape(words), keys_after))
+            splices.append((part.block.start, part.block.start + len(part.block.raw), block))
         else:
             start = part.node.start + 1 + part.skip
-            edits.append((start, start + part.size, part.raw))
-    return edits
+            splices.append((start, start + len(part.raw), escape(words)))
+    return splices
 
 
-def splice(body: bytes, edits: list[Edit]) -> Chunks:
+def splice(body: bytes, splices: list[Splice]) -> Chunks:
     view, at = memoryview(body), 0
     chunks: Chunks = []
-    for start, end, replacement in sorted(edits):
+    for start, end, replacement in sorted(splices):
         chunks += (view[at:start], replacement)
         at = end
     chunks.append(view[at:])

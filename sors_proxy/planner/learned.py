@@ -1,193 +1,235 @@
 """Lays out the system text and the newest user text by what was learned."""
 
-from sors_proxy.planner.choice import choose, moments_of, report
-from sors_proxy.planner.finder import Reading, Subject
-from sors_proxy.planner.learn.conversations import ALIKE, Memory, Rewritten
-from sors_proxy.planner.learn.ledger import UNDECIDED, Decision, Piece, Visit
-from sors_proxy.planner.learn.templates import offset_of
-from sors_proxy.planner.moves.destinations import with_homes
-from sors_proxy.planner.moves.mover import carry_out, move
-from sors_proxy.planner.request import NO_MEMORY, Request
-from sors_proxy.planner.retrieval import order_found_documents
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from sors_proxy.planner.cost.ledger import UNDECIDED, Candidate, Decision, Entry, History, Ledger, Sized
+from sors_proxy.planner.find.templates import Slot, Template, offset_of
+from sors_proxy.planner.memory.conversations import Conversation, SystemText
+from sors_proxy.planner.moves.destinations import with_arrivals
+from sors_proxy.planner.reading import Reading
+from sors_proxy.planner.request import NEW_CONVERSATION, Request
+from sors_proxy.planner.safety.allow_list import may_hold_a_header
+from sors_proxy.planner.safety.moments import keeps_advancing, moment_in
+from sors_proxy.planner.safety.order import documents_in
 from sors_proxy.planner.safety.reasons import Reason
-from sors_proxy.planner.text.edits import UNEDITED, Edits, Move
-from sors_proxy.planner.text.strings import Text, fingerprint
-from sors_proxy.planner.tool_order import steady_tools
+from sors_proxy.planner.safety.roles import value_may_leave
+from sors_proxy.planner.safety.verdicts import objection_to_the_rest, still_holds
+from sors_proxy.planner.text.edits import Layout, Move
+from sors_proxy.planner.text.prompt import Content, Destination
+from sors_proxy.planner.text.strings import fingerprint
 
-_NO_PIECE = (b"", 0)
+_NOTHING: Sized = (b"", 0)
+_LONGEST_CLOCK = 2000  # characters of fields in which a time is looked for
 
 
-def lay_out(request: Request) -> Memory:
-    """Edits the prompt, and returns what its conversation must remember."""
-    conversations, plan = request.knowledge.conversations, request.plan
-    same = request.last if request.steady else None
-    if same is None and len(request.continued) in (0, ALIKE):
-        # Clients rewrite history, and conversations open alike. The engine still holds the text as it last went.
-        same = conversations.with_system_text(request.lesson.scope, request.whole)
-    system = _read_system(request, request.system, same is None) if request.system and not request.steady else None
-    if system is not None and len(request.continued) > 1:
-        request.link_by(system.names)
-    last = request.last
-    tools = steady_tools(request, (same if same and request.has_history else last).tools) if request.tools.order else ()
+def lay_out_as_learned(request: Request, earlier: Conversation | None) -> tuple[SystemText, tuple[int, Layout] | None]:
+    """Returns what the conversation must remember. `earlier` had the same system text, and its layout is repeated."""
+    plan, system = request.plan, earlier.system if earlier else SystemText(Layout(request.system_text))
+    plan.application = (earlier or request.last).application if request.system_text or request.continued else b""
+    reading = None if request.steady else _read_system_text(request, earlier)
+    if reading is not None:
+        values = tuple([fingerprint(reading.text[start:end])[:8] for start, end in reading.gaps])
+        system = SystemText(system.layout, values, reading.template.id if reading.template else b"")
+        request.link_by(values)
+    user = None if request.continued else _read_user_text(request, system.rest or request.system_text)
 
-    context = last.context if request.steady else system.template.id if system and system.template else request.whole
-    user = None if request.continued else _read_user(request, context)
-    if (own := system if request.system else user) is not None and own.findings:
-        plan.group = own.application.id if own.application else own.findings[-1].application
-    query_size = _query_size(request, user) if system and system.template else -1
-    decision, edits = _choose_for_system(request, system, same, query_size) if system else (UNDECIDED, UNEDITED)
-    edits = same.edits if same else edits
-    if edits.moves and request.options.into_turn:
-        edits = Edits(
-            edits.reorders, with_homes(request.prompt, edits.moves, last.edits.moves, request.newest, query_size)
-        )
+    layout, query_size = system.layout, _query_size(request, user)
+    if reading is not None:
+        moves = _choose_for_system_text(reading, query_size, may_change=earlier is None)
+        layout = layout if earlier else Layout(layout.text, reading.reorders, moves)
+    if layout.moves and request.options.into_turn:
+        before = request.last.system.layout.moves
+        layout = replace(layout, moves=with_arrivals(request.prompt, layout.moves, before, request.newest, query_size))
 
-    rewritten = last.rewritten
-    if rewritten:
-        repeat(request, rewritten)
-    elif user is not None:
-        rewritten = _lay_out_user(request, user, context, system, edits.moves)
-    if edits is not UNEDITED:
-        done = len(system.reorders) if system else 0
-        remaining = Edits(edits.reorders[done:], edits.moves) if done else edits
-        if carry_out(request.prompt, request.prompt.system, remaining, request.options.annotate) or done:
-            plan.outcome = Reason.REORDERED
-    elif request.steady and last.outcome:
-        plan.note(Reason(last.outcome))
+    # A user's text is laid out before a value is put into it.
+    user_layout = request.last.user
+    if user is not None:
+        leaving = any(one.arrival for one in layout.moves)
+        user_layout = _lay_out_user_text(user, system.rest, b"" if leaving else b"".join(system.values))
+    else:
+        request.repeat_user_layout(user_layout)
+    request.mover.lay_out(request.prompt.system, layout if earlier else replace(layout, reorders=()))
+
+    if reading is None and system.outcome:
+        plan.note(Reason(system.outcome))
     if plan.turn_would_help and plan.outcome is Reason.NO_GAIN:
         plan.outcome = Reason.TURN_WOULD_HELP
-    if system is not None and not (edits.reorders or request.explain or plan.rules):
-        # Text that changes and stays is checked on every request, as a template's slots are if more than digits differ.
-        only_slots = system.template is None or len(system.template.slots) == len(system.gaps)
-        plan.gaps = system.gaps if only_slots else None
-    application = system.findings[0].application if system and system.template else last.application
-    outcome = "" if plan.outcome is Reason.REORDERED or plan.outcome is Reason.LEARNING else plan.outcome
-    return Memory(
-        request.thread, last.requests + 1, request.size, request.whole, edits, system.names if system else last.values,
-        context, application, rewritten, tools, decision.restless, outcome,
-    )  # fmt: skip
+    outcome = "" if plan.outcome is Reason.LEARNING else plan.outcome
+    return SystemText(layout, system.values, system.rest, outcome), user_layout
 
 
-def repeat(request: Request, rewritten: tuple[Rewritten, ...]) -> None:
-    """User messages go as they first did, unless they have been edited."""
-    prompt = request.prompt
-    for earlier in rewritten:
-        turn = prompt.turn(earlier.index) if earlier.index < prompt.turn_count else None
-        if turn is not None and turn.identity == earlier.identity and turn.role == "user" and turn.texts:
-            if earlier.respelled:
-                turn.texts[0].respell()
-            carry_out(prompt, turn.texts[:1], earlier.edits, request.options.annotate)
-            request.plan.outcome = Reason.REORDERED
-
-
-def _read_system(request: Request, text: Text, is_new: bool) -> Reading | None:
-    finder, options, messages = request.knowledge.finder, request.options, request.prompt.system
-    subject = Subject(
-        messages, text, request.whole, request.lesson.scope + request.tools.names, True, request.user_words, is_new
-    )
-    if (tagged := text.tagged) is not None:
-        if not 0 < tagged.dynamic < len(text.raw) or tagged.query or options.annotate:
+def _read_system_text(request: Request, earlier: Conversation | None) -> Reading | None:
+    messages, options = request.prompt.system, request.options
+    known = request.knowledge.applications.get(earlier.application) if earlier else None
+    if not messages or (known is not None and not known.templates):  # so far, its text has never changed
+        return None
+    reading = Reading(request, messages, request.system_text, request.lesson.scope + request.tools.application)
+    if not any(text in request.edits.tagged for text in messages):
+        if not options.auto_detect:
             return None
-        return _noted(request, finder.read_tagged(subject, len(text.raw) - tagged.dynamic))
-    if not options.auto_detect or (len(messages) > 1 and any(message.tagged for message in messages)):
-        return None
-    return _noted(request, finder.read(subject))
-
-
-def _read_user(request: Request, context: bytes) -> Reading | None:
-    turn, options = request.prompt.turn(request.newest), request.options
-    if turn.role != "user" or not turn.texts:
-        return None
-    text = turn.texts[0]
-    if len(text.raw) <= options.min_block_length or rb"\n" not in text.raw or text.tagged or not options.auto_detect:
-        return None
-    # What it shares with other requests is of use only behind the same earlier text.
-    scope = fingerprint(
-        b"".join([b"user", request.lesson.scope, request.tools.names, context, request.earlier_messages()])
-    )
-    subject = Subject([text], text, turn.identity, scope, False, request.words_around_the_user_text)
-    subject.only_for_a_header = not options.into_turn and not options.reorder_documents
-    subject.names_its_application = not request.system
-    return _noted(request, request.knowledge.finder.read(subject))
-
-
-def _noted(request: Request, reading: Reading) -> Reading:
-    request.lesson.findings += reading.findings
-    if reading.verdict is not Reason.NO_GAIN:
-        request.plan.note(reading.verdict)
+        request.plan.application = b""
+        reading.read(may_settle=earlier is None)
+    else:
+        tagged = request.edits.tagged[messages[0]] if len(messages) == 1 else None
+        if tagged is None or not 0 < tagged.dynamic < len(reading.text) or tagged.query or options.annotate:
+            return None
+        reading.read_tagged(tagged.dynamic)
+    request.plan.application = request.plan.application or reading.finding.application
     return reading
 
 
-def _choose_for_system(
-    request: Request, reading: Reading, same: Memory | None, query_size: int
-) -> tuple[Decision, Edits]:
-    template, last = reading.template, request.last
-    decision: Decision = UNDECIDED
-    moves: tuple[Move, ...] = ()
-    if template is not None and template.slots:
-        if request.options.reorder_documents and same is None:
-            order_found_documents(request, reading, template)
-        visit = Visit(
-            template.id, request.whole, reading.values, b"", (request.tools.id, len(request.prompt.tools)),
-            request.thread, _opening(request, query_size), last.size, request.size,
-            request.has_history and last is NO_MEMORY, moments_of(reading, template),
-        )  # fmt: skip
-        decision, moves = choose(request, reading, template, visit)
-        request.plan.turn_would_help = decision.turn_would_help
-    if not moves or same or request.explain:
-        report(request, reading, decision, same.edits.moves if same else moves)
-    return decision, Edits(reading.reorders, moves) if moves or reading.reorders else UNEDITED
-
-
-def _lay_out_user(
-    request: Request, reading: Reading, context: bytes, system: Reading | None, system_moves: tuple[Move, ...]
-) -> tuple[Rewritten, ...]:
-    # A message that has been sent before goes as it did then, unless other instructions now apply to it.
-    for earlier in request.knowledge.conversations.at(request.key):
-        if earlier.context == context:
-            repeat(request, earlier.rewritten)
-            return earlier.rewritten
-    template, subject = reading.template, reading.subject
-    decision: Decision = UNDECIDED
-    moves: tuple[Move, ...] = ()
-    if template is not None and template.slots:
-        if request.options.reorder_documents:
-            order_found_documents(request, reading, template)
-        leaving = {one.value for one in system_moves if one.home}
-        ahead = b"".join([name for name in system.names if name not in leaving]) if system else b""
-        if any(slot.landing for slot in template.slots):
-            visit = Visit(
-                template.id, subject.whole, reading.values, ahead, _NO_PIECE, moments=moments_of(reading, template)
-            )
-            decision, moves = choose(request, reading, template, visit)
-    if not moves or request.explain:
-        report(request, reading, decision, moves)
-    if not (moves and move(request.prompt, subject.messages, moves, request.options.annotate)) and not reading.reorders:
-        return ()
-    request.plan.outcome = Reason.REORDERED
-    return (Rewritten(request.newest, subject.whole, Edits(reading.reorders, moves)),)
+def _read_user_text(request: Request, system_text: bytes) -> Reading | None:
+    text, options, plan = request.user_text, request.options, request.plan
+    if text is None or not options.auto_detect or text in request.edits.tagged:
+        return None
+    if rb"\n" not in text.raw or len(text.chars) <= options.min_block_length:
+        return None
+    may_parse = options.into_turn or options.reorder_documents or may_hold_a_header(text.chars)
+    if request.system_text and not may_parse:
+        return None
+    # What it shares with other requests is of use only behind the same earlier text.
+    ahead = (b"user", request.lesson.scope, request.tools.application, system_text, request.earlier_messages())
+    reading = Reading(request, [text], request.edits.identify([text]), fingerprint(b"".join(ahead))).read(may_parse)
+    plan.application = plan.application or reading.finding.application
+    return reading
 
 
 def _query_size(request: Request, user: Reading | None) -> int:
     """How much of the newest message must follow a value: -1 for all, unless it holds static text."""
     if user is None:
-        return tagged_query_size(request)
-    if user.template is None or user.template.query is None or user.refusal:
+        return request.tagged_query_size() if request.edits.tagged else -1
+    template = user.template
+    if template is None or template.query is None or objection_to_the_rest(template, user.text, user.gaps, ()):
         return -1
-    return len(user.subject.text.raw) - offset_of(user.template.query, user.gaps)
+    return len(user.text) - offset_of(template.query, user.gaps)
 
 
-def tagged_query_size(request: Request) -> int:
-    texts = request.prompt.turn(request.newest).texts
-    tagged = texts[0].tagged if texts else None
-    return tagged.query if tagged and tagged.query < len(texts[0].raw) else -1
+def _choose_for_system_text(reading: Reading, query_size: int, may_change: bool) -> tuple[Move, ...]:
+    request = reading.request
+    if may_change:
+        _order_documents(reading)
+    if not _has_a_slot_to_move(reading):
+        return ()
+    before, size = request.measure()
+    is_new = request.last is NEW_CONVERSATION
+    opening = _opening(request, query_size, size) if is_new else _NOTHING
+    history = History(request.thread_id, opening, before, size, request.has_history and is_new)
+    tools = (request.tools.id, request.tools.size)
+    decision = _decide(reading, *((tools, _NOTHING) if request.tools_first else (_NOTHING, tools)), history)
+    request.plan.turn_would_help = decision.turn_would_help
+    return _moves(reading, decision) if may_change and (decision.applies_midway or not history.midway) else ()
 
 
-def _opening(request: Request, query_size: int) -> Piece:
+def _opening(request: Request, query_size: int, size: int) -> Sized:
     """What other conversations may share with this one: examples, or static text ahead of the query."""
-    if request.last is not NO_MEMORY or not (request.newest or query_size >= 0):
-        return _NO_PIECE
-    texts = request.prompt.turn(request.newest).texts
-    raw = texts[0].raw if texts else b""
-    static = raw[: len(raw) - query_size] if query_size >= 0 else b""
-    return fingerprint(request.earlier_messages() + static), max(0, request.size - len(raw)) + len(static)
+    if not request.newest and query_size < 0:
+        return _NOTHING
+    text = request.edits.read(request.user_text) if request.user_text else ""
+    static = text[: len(text) - query_size] if query_size >= 0 else ""
+    return fingerprint(request.earlier_messages() + static.encode()), max(0, size - len(text)) + len(static)
+
+
+def _lay_out_user_text(reading: Reading, system_text: bytes, ahead: bytes) -> tuple[int, Layout] | None:
+    request = reading.request
+    # A message that has been sent before goes as it did then, unless other instructions now apply to it.
+    for earlier in request.knowledge.conversations.at(request.key):
+        if earlier.system.layout.text == request.system_text or (system_text and earlier.system.rest == system_text):
+            request.repeat_user_layout(earlier.user)
+            return earlier.user
+    _order_documents(reading)
+    moves = _moves(reading, _decide(reading, (ahead, 0), _NOTHING, History())) if _has_a_slot_to_move(reading) else ()
+    request.mover.move(reading.messages, moves)
+    layout = Layout(reading.fingerprint, reading.reorders, moves)
+    return (request.newest, layout) if moves or reading.reorders else None
+
+
+def _has_a_slot_to_move(reading: Reading) -> bool:
+    """If not, the plan says why."""
+    if reading.template is None:
+        return False
+    if any(slot.landing for slot in reading.template.slots):
+        return True
+    reading.request.plan.note(Reason(reading.template.refusal or Reason.NO_GAIN))
+    return False
+
+
+def _decide(reading: Reading, ahead: Sized, behind: Sized, history: History) -> Decision:
+    """Enters the request in its application's ledger, which is asked ever more rarely which layout pays."""
+    application, template, text, gaps = reading.application, reading.template, reading.text, reading.gaps
+    if application is None or template is None:
+        return UNDECIDED
+    timed = ((slot.key, text[slice(*gaps[slot.gap])]) for slot in template.slots if slot.verdict.must_advance)
+    moments = tuple([(key, moment_in(value)) for key, value in timed if len(value) < _LONGEST_CLOCK])
+    entry = Entry(template.id, reading.fingerprint, template.pieces(text, gaps), ahead, behind, history, moments)
+    reading.finding.entry, decision = entry, application.decision
+    if application.is_due_for_a_decision:
+        entries, options = (*application.entries, entry), reading.request.options
+        slots = _candidates((template, *application.templates), entries, dict(decision.placement))
+        unentered = {sample.text for sample in application.samples} - {one.text for one in application.entries}
+        decision = reading.finding.decision = Ledger(entries, slots, unentered).decide(
+            decision.placement, options.into_turn, application.has_conversations, options.min_block_length
+        )
+    if not decision.placement:
+        reading.request.plan.note(Reason.LEARNING if decision.learning else Reason(template.refusal or Reason.NO_GAIN))
+    return decision
+
+
+def _candidates(
+    templates: Sequence[Template], entries: Sequence[Entry], moving: dict[bytes, Destination]
+) -> dict[bytes, Candidate]:
+    def is_proven(slot: Slot) -> bool:
+        moments = dict.fromkeys(moment for entry in entries for key, moment in entry.moments if key == slot.key)
+        return not slot.verdict.must_advance or slot.key in moving or keeps_advancing(list(moments))
+
+    verdicts: dict[bytes, Candidate] = {}
+    for slot in (slot for template in templates for slot in template.slots if slot.landing):
+        if slot.key not in verdicts and is_proven(slot):
+            verdict = slot.verdict
+            verdicts[slot.key] = Candidate(verdict.may_leave, verdict.content >= Content.CLOCK, verdict.ticks)
+    return verdicts
+
+
+def _moves(reading: Reading, decision: Decision) -> tuple[Move, ...]:
+    """A known template excuses no new content, so what is about to move is judged again."""
+    template, text, gaps, moves = reading.template, reading.text, reading.gaps, []
+    if template is None or not decision.placement:
+        return ()
+    slots = {slot.key: slot for slot in template.slots}
+    moving = [slots[key] for key, _ in decision.placement if key in slots and slots[key].landing]
+    if reason := objection_to_the_rest(template, text, gaps, moving):
+        reading.request.plan.note(reason)
+        return ()
+    for key, to in decision.placement:
+        if (slot := slots.get(key)) is None or slot.landing is None:
+            continue
+        (start, end), leaves = slot.extent(gaps), to is not Destination.SYSTEM and slot.verdict.may_leave
+        if reading.is_tagged:  # the author vouches for its structure
+            leaves = leaves and value_may_leave(text[start:end])
+        else:
+            fits, leaves = still_holds(template, slot, text, gaps, leaves)
+            if not fits:
+                reading.finding.misfit = True
+                reading.request.plan.note(Reason.NOT_SELF_CONTAINED)
+                continue
+        to = to if leaves else Destination.SYSTEM
+        moves.append(Move(start, end, to, offset_of(slot.landing, gaps), fingerprint(text[start:end])[:8]))
+    return tuple(moves)
+
+
+def _order_documents(reading: Reading) -> None:
+    request, template = reading.request, reading.template
+    if template is None or not request.options.reorder_documents:
+        return
+    asked = request.user_words() if reading.is_system else None
+    for slot in (slot for slot in template.slots if slot.verdict.holds_documents):
+        found = documents_in(template, slot, reading.text, reading.gaps, asked)
+        if isinstance(found, Reason):
+            request.plan.note(found)
+        elif change := request.order_documents(request.lesson.scope + template.id + slot.key, reading.text, *found):
+            reading.reorder(change)
+            if (gaps := template.locate(reading.text)) is None:
+                reading.template = None
+                return
+            reading.gaps = gaps

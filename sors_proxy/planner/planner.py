@@ -1,77 +1,91 @@
-"""Plans one prompt: by the operator's rules if one fires, else by what was learned."""
+"""Plans one prompt: its text by the operator's rules if one fires, else by what was learned; then its tools."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from dataclasses import replace
 
-from sors_proxy.planner.knowledge import Knowledge, Lesson
-from sors_proxy.planner.learn.alignment import opening_of
-from sors_proxy.planner.learn.tools import NO_TOOLS, ToolSet, identify
-from sors_proxy.planner.learned import lay_out
+from sors_proxy.planner.find.alignment import opening_of
+from sors_proxy.planner.learned import lay_out_as_learned
+from sors_proxy.planner.memory.conversations import Conversation, SystemText, Tools
+from sors_proxy.planner.memory.knowledge import Knowledge, Lesson
 from sors_proxy.planner.moves.rules import ApplicationRules
-from sors_proxy.planner.options import Options
-from sors_proxy.planner.request import Plan, Request
-from sors_proxy.planner.ruled import follow_rules
+from sors_proxy.planner.moves.tools import rewrite_tools
+from sors_proxy.planner.request import Options, Plan, Request
+from sors_proxy.planner.ruled import lay_out_by_rules
+from sors_proxy.planner.safety.order import counts_tools
 from sors_proxy.planner.safety.reasons import Reason
+from sors_proxy.planner.text.edits import Edits, Layout
 from sors_proxy.planner.text.prompt import Prompt
 from sors_proxy.planner.text.strings import fingerprint
-
-_MOST_TOOL_LISTS = 256
 
 
 class Planner:
     """Planning only reads what was learned, so it may run in a thread. Learning must not."""
 
-    def __init__(self, options: Options, explain: bool = False) -> None:
-        self.options, self.explain = options, explain
-        self.knowledge = Knowledge(options)
-        self.learn = self.knowledge.learn
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.knowledge = Knowledge(options.max_fingerprints)
         self.rules: Sequence[ApplicationRules] = ()
         self.tools_first: dict[str, bool] = {}  # by model, where the engine has said so
-        self._tool_sets: dict[bytes, ToolSet] = {}
+        # What a replica has learned under other settings must not apply here.
+        self._settings = fingerprint(repr(replace(options, max_fingerprints=0)))
 
-    def plan(self, prompt: Prompt, caller: bytes = b"") -> Plan:
-        """Edit the prompt in place. Tags must have been followed."""
-        lesson, chained = Lesson(caller, _scope(caller, prompt.scope)), self.knowledge.chained
+    def plan(self, prompt: Prompt, edits: Edits, caller: bytes = b"") -> Plan:
+        """Adds to `edits`, which holds what the tags have asked for."""
+        lesson, chained = Lesson(caller, fingerprint(self._settings + caller + prompt.scope)), self.knowledge.chained
         if prompt.layout_matters:
             lesson.chained = _chain_key(lesson.scope, prompt) if prompt.chained else b""
             return Plan(Reason.LAYOUT_DEPENDENT, lesson if prompt.chained else None)
         # The later requests of a chain go as they came, and one chain has one layout.
-        if chained.load and (chained.get(lesson.scope) or chained.get(_chain_key(lesson.scope, prompt))):
+        if chained and (chained.get(lesson.scope) or chained.get(_chain_key(lesson.scope, prompt))):
             return Plan(Reason.LAYOUT_DEPENDENT)
         if not prompt.turn_count:
             return Plan()
-        tools = self.tool_set(prompt.tools) if prompt.tools else NO_TOOLS
-        request = Request(
-            prompt,
-            lesson,
-            self.knowledge,
-            tools,
-            bool(prompt.tools) and self.prints_tools_first(prompt.model),
-            self.explain,
+
+        request = Request(prompt, edits, lesson, self.knowledge, self.options, self.prints_tools_first(prompt.model))
+        plan, earlier = request.plan, request.sent_before()
+        plan.opening = lesson.scope + request.tools.id + (request.system_text or prompt.turn(0).identity)
+        plan.opening_is_known = bool(earlier or request.continued)
+        fired, user = lay_out_by_rules(request, self.rules) if self.rules else (False, None)
+        system, user = (
+            (SystemText(Layout(request.system_text)), user) if fired else lay_out_as_learned(request, earlier)
         )
-        request.plan.opening = lesson.scope + tools.names + (request.whole or prompt.turn(0).identity)
-        memory = (follow_rules(request, self.rules) if self.rules else None) or lay_out(request)
+        tools = (earlier if earlier and request.has_history else request.last).tools
+        if prompt.tools and self.options.auto_detect:
+            tools = _steady_tools(request, tools)
+
+        if request.mover.has_moved or edits.tools:
+            plan.outcome = Reason.REORDERED
         if prompt.conversational:
-            lesson.history, lesson.memory, lesson.steady = request.key, memory, request.steady
-        return request.plan
+            lesson.history, lesson.steady = request.key, request.steady
+            lesson.conversation = Conversation(request.thread(), plan.application, system, user, tools)
+        return plan
 
     def prints_tools_first(self, model: str) -> bool:
         position = self.options.tools_position
         return self.tools_first.get(model, False) if position == "auto" else position == "before"
 
-    def tool_set(self, tools: bytes) -> ToolSet:
-        key = fingerprint(tools)
-        if (found := self._tool_sets.get(key)) is None:
-            if len(self._tool_sets) >= _MOST_TOOL_LISTS:
-                self._tool_sets.clear()
-            found = self._tool_sets[key] = identify(tools)
-        return found
-
-
-@lru_cache(maxsize=1024)
-def _scope(caller: bytes, scope: bytes) -> bytes:
-    return fingerprint(caller + scope)
-
 
 def _chain_key(scope: bytes, prompt: Prompt) -> bytes:
-    return fingerprint(scope + opening_of(prompt.system[0].raw)) if prompt.system else scope
+    return fingerprint(scope + opening_of(prompt.system[0].chars)) if prompt.system else scope
+
+
+def _steady_tools(request: Request, before: Tools) -> Tools:
+    """Forwards a set of tools, and the keys in them, in the order that the engine has seen."""
+    tools, sent = request.tools, fingerprint(request.tools.order)
+    goes_on = before.id == tools.id
+    wanted = before.forwarded if goes_on else b""
+    if not goes_on or before.sent != sent:
+        key = request.lesson.scope + tools.id
+        known, request.lesson.tools = request.knowledge.tool_orders.get(key), (key, tools.order)
+        if known is not None and known.forwarded == tools.order:
+            wanted = b""
+        # The engine holds a conversation that Sors meets midway as it came.
+        elif known is not None and not wanted and (goes_on or known.is_shuffled or not request.has_history):
+            if counts_tools("\n".join([request.user_words(), *(text.chars for text in request.prompt.system)])):
+                request.plan.note(Reason.PINNED_BY_COUNT)
+            else:
+                wanted = known.forwarded
+    if not wanted or wanted == tools.order:
+        return Tools(tools.id, sent)
+    request.edits.tools = rewrite_tools(request.prompt.tools, tools.order, wanted)
+    return Tools(tools.id, before.sent if goes_on else sent, wanted)

@@ -47,7 +47,7 @@ def chat_turn(tick, turns, **fields):
 def test_by_default_system_text_stays_in_the_system_message_and_turn_is_suggested():
     bench = Bench()
     assert bench.learn(lambda n: chat_turn(n, n + 1)) == chat(system(f"{MANUAL}\n\n{clock(5)}"), *history(6))
-    assert bench.draft.turn_would_help
+    assert bench.draft.plan.turn_would_help
     bench.learn(lambda n: chat(system(f"{MANUAL}\n\n{clock(n)}"), *history(n + 1, "x")))
     assert bench.outcome == "turn_would_help"
 

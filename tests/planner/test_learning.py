@@ -28,7 +28,7 @@ def test_a_slot_moves_in_a_text_with_more_lines_than_are_remembered(lines):
         )
         sent = bench.send(chat(system(f"{memory}\n\n{manual}"), user("Hi?")))
     assert sent["messages"][0]["content"] == f"{manual}\n\n{memory}"
-    assert bench.rewriter.planner.knowledge.figures()["fingerprints"] < 200
+    assert bench.figures["fingerprints"] < 200
 
 
 def test_one_edit_is_not_a_slot():
@@ -125,7 +125,7 @@ def test_text_past_a_limit_goes_as_it_came(text):
 
 
 def test_a_failing_planner_lets_the_original_through(monkeypatch, caplog):
-    def fail(self, prompt, caller):
+    def fail(self, prompt, edits, caller):
         raise KeyError(MANUAL)
 
     monkeypatch.setattr(Planner, "plan", fail)

@@ -1,12 +1,9 @@
 """A move is made only where it pays."""
 
-import json
 import random
 
 import pytest
 
-from sors_proxy.insight.rendering import render
-from sors_proxy.insight.reuse import PrefixCache
 from tests.prompts import (
     MANUAL,
     Bench,
@@ -16,6 +13,7 @@ from tests.prompts import (
     handbook,
     history,
     ident,
+    prefill,
     question,
     stamp,
     system,
@@ -24,11 +22,6 @@ from tests.prompts import (
 )
 
 TOOLS = tools(*(f"action_{n}" for n in range(30)))
-
-
-def prefill(requests):
-    cache = PrefixCache(100_000)
-    return sum(one.size - one.reused for one in (cache.admit(render(json.dumps(r).encode())) for r in requests))
 
 
 def test_a_document_that_is_worth_more_than_the_rules_behind_it_stays():
@@ -53,7 +46,7 @@ def test_retrieved_text_that_recurs_costs_no_more_under_turn():
             found = "\n\n".join(pool[rng.randrange(2) :][:3] + rng.sample(pool[4:], 1))
             requests.append(chat(system(f"Be brief.\n\n<context>\n{found}\n</context>"), *history(turns, f"c{name} ")))
     bench = Bench(dynamic_placement="turn")
-    assert prefill(map(bench.send, requests)) <= 1.05 * prefill(requests)
+    assert sum(prefill(map(bench.send, requests))) <= 1.05 * sum(prefill(requests))
 
 
 def test_a_move_stops_when_it_has_stopped_paying():

@@ -6,14 +6,11 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from sors_proxy.apis import CHAT
-from sors_proxy.planner.text.strings import Part, Text, unescape
 from tests.prompts import (
     MANUAL,
     Bench,
     assistant,
     chat,
-    clocked,
     ident,
     part,
     stamp,
@@ -119,48 +116,3 @@ def test_history_stays_put_however_conversations_interleave(header, order, docum
         assert now["messages"][: len(before["messages"])] == before["messages"] and now["tools"] == before["tools"]
         forwarded[name] = now
         messages.append(assistant("ok"))
-
-
-@quick
-@given(texts())
-def test_a_remembered_template_gives_the_layout_that_a_fresh_reading_would(template):
-    remembering, parsing = Bench(), Bench()
-    parsing.rewriter.planner.knowledge.finder._fit = lambda *_, **__: None  # noqa: SLF001
-    for n in range(9):
-        request = chat(system(f"{fill(template, n)}\n\n{MANUAL}"), user("Hi"))
-        assert remembering.send(request) == parsing.send(request)
-
-
-@quick
-@given(
-    texts(),
-    st.lists(st.sampled_from(["Hi", 'Say "x"', "a\nb", "é/\\", "<static>a</static>", "Hi"]), min_size=40, max_size=40),
-    OPTIONS,
-)
-def test_a_shortcut_gives_what_the_long_way_would(template, questions, options):
-    short, long = Bench(**options), Bench(**options)
-    for n, asked in enumerate(questions):
-        text = f"{template}\n\n{MANUAL}".replace("@T", stamp(n // 2)).replace("@I", f"{n:06}")
-        body = json.dumps(chat(system(text), user(asked), echo=n == 35)).encode()
-        draft = long.rewriter.open(CHAT, body)
-        forwarded = b"".join(long.rewriter.plan(draft))
-        long.rewriter.learn(draft.lessons)
-        assert (short.raw(body), short.outcome) == (forwarded, draft.outcome)
-
-
-def test_a_known_body_is_not_parsed_unless_more_than_its_question_differs():
-    bench = Bench()
-    bench.learn(clocked, 30)
-    assert bench.draft.parsed is None and bench.outcome == "reordered"
-    body = json.dumps(clocked(30)).encode()
-    smuggled = body.replace(b'?"}]}', b'?"}], "echo": true, "x": [{"y": "z"}]}')
-    assert (bench.raw(smuggled), bench.outcome) == (smuggled, "layout_dependent")
-
-
-@quick
-@given(st.text('a\n"\\/é中😀\x01', max_size=12), st.integers(0, 12), st.booleans())
-def test_offsets_in_escaped_text(text, ascii_until, escapes_slashes):
-    spelled = json.dumps(text[:ascii_until])[1:-1] + json.dumps(text[ascii_until:], ensure_ascii=False)[1:-1]
-    raw = (spelled.replace("/", "\\/") if escapes_slashes else spelled).encode()
-    offsets = Text([Part(raw)]).byte_offsets(range(len(text) + 1))
-    assert [unescape(raw[: offsets[i]]) for i in range(len(text) + 1)] == [text[:i] for i in range(len(text) + 1)]

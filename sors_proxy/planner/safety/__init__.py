@@ -1,1 +1,1 @@
-"""The allow list, its guards, and every word list."""
+"""The kinds of text that may move unasked, the objections to a move, and every word list."""

@@ -2,14 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from sors_proxy.planner.find.blocks import LITTLE, Block
+from sors_proxy.planner.safety import roles
 from sors_proxy.planner.safety import words as w
 from sors_proxy.planner.safety.clocks import LONGEST, Statement, statement
+from sors_proxy.planner.safety.pointers import leans_back
 from sors_proxy.planner.text.containers import Shape
-from sors_proxy.planner.text.lines import Kind, Line, field_label, is_numbered, without_bullet
-from sors_proxy.planner.text.outline import Outline
+from sors_proxy.planner.text.lines import Kind, field_label, is_numbered, without_bullet
+from sors_proxy.planner.text.outline import Outline, first_sentence
+from sors_proxy.planner.text.prompt import Content
 from sors_proxy.planner.text.sentences import is_lead_in, spell_out, words
-from sors_proxy.planner.text.units import LITTLE, Unit
 
 _FIELD_BREAK = re.compile(r" \| |, (?=[\"'])")
 _PUNCTUATION_ONLY = re.compile(r"[\W_]*|(?:```|~~~)\w*|</?[\w.:-]+>")
@@ -22,7 +26,6 @@ _LOOKS_LIKE_A_HEADER = re.compile(
 _CLOSING_TAG = re.compile(r"</([\w.:-]{1,40})>")
 _LONGEST_FIELD = 160
 _SHORT_LABEL = 6  # words
-AUTHOR_SPEAKS = w.ORDER | w.ROLE | w.QUERY_LABEL
 
 
 class WordCues:
@@ -32,10 +35,13 @@ class WordCues:
         return w.FORWARD.within(sentence) and not w.RULES_BELOW.within(sentence)
 
     def shares_subject(self, sentence: str, following: str) -> bool:
-        return is_about_data(sentence) or w.PRONOUN.opens(following) or w.DEMONSTRATIVE.opens(following)
+        return w.DATA.within(sentence) or w.PRONOUN.opens(following) or w.DEMONSTRATIVE.opens(following)
 
     def is_note(self, paragraph: str) -> bool:
-        return w.NOTE.opens(paragraph) and is_about_data(paragraph[:60]) and w.HOW_TO_READ.within(paragraph)
+        return w.NOTE.opens(paragraph) and w.DATA.within(paragraph[:60]) and w.HOW_TO_READ.within(paragraph)
+
+    def points_back(self, paragraph: str) -> bool:
+        return self.is_note(paragraph) or leans_back(first_sentence(paragraph), None) is not None
 
     def is_clock(self, line: str) -> bool:
         return statement(line) is not None
@@ -44,22 +50,35 @@ class WordCues:
 CUES = WordCues()
 
 
-def is_about_data(sentence: str) -> bool:
-    return w.BACKGROUND.within(sentence) or w.DATA_NOUN.within(sentence)
+class Allowed(NamedTuple):
+    """A block's entry in the allow list."""
+
+    content: Content
+    clock: Statement | None = None  # what it states, if nothing else
+    must_advance: bool = False  # its label does not say that its time is the present
 
 
-def clock_in(outline: Outline, unit: Unit) -> Statement | None:
-    """What the unit states, if that is only a clock or an id. Several lines of them are fields instead."""
-    if unit.end - unit.start > LONGEST or unit.shape in (Shape.FENCE, Shape.BRACKETS):
+def look_up(outline: Outline, block: Block) -> Allowed | None:
+    if clock := clock_in(outline, block):
+        return Allowed(Content.ID if clock.is_id else Content.CLOCK, clock, not clock.explicit)
+    if block.shape is Shape.SENTENCE or block.shares_lead_in:
         return None
-    if unit.shape is Shape.LIST and "\n" in outline.text[slice(*unit.body)]:
+    if is_background(outline, block):
+        allowed = Allowed(Content.DATA)
+    elif among := clock_among_fields(outline, block):
+        allowed = Allowed(Content.FIELDS, None, not among.explicit)
+    else:
         return None
-    return statement(outline.text[unit.start : unit.end])
+    return None if block.shape is Shape.SECTION and roles.gives_orders(outline, block) else allowed
 
 
-def may_hold_a_clock(line: Line) -> bool:
-    """A cheap test, for the many lines of an embedded file."""
-    return len(line.text) <= LONGEST or _LOOKS_TIMED.search(line.text, 0, 100 * LONGEST) is not None
+def clock_in(outline: Outline, block: Block) -> Statement | None:
+    """What the block states, if that is only a clock or an id. Several lines of them are fields instead."""
+    if block.end - block.start > LONGEST or block.shape in (Shape.FENCE, Shape.BRACKETS):
+        return None
+    if block.shape is Shape.LIST and "\n" in outline.text[slice(*block.body)]:
+        return None
+    return statement(outline.text[block.start : block.end])
 
 
 def may_hold_a_header(text: str) -> bool:
@@ -70,64 +89,54 @@ def may_hold_a_header(text: str) -> bool:
     return any(w.BACKGROUND.within(name) or w.CLOCK_NOUN.within(name) for name in map(spell_out, names))
 
 
-def clock_sentences(outline: Outline, index: int) -> Iterator[Unit]:
+def clock_sentences(outline: Outline, index: int) -> Iterator[Block]:
     """The sentences of a changing line that state a clock or an id. A bullet counts only as a whole."""
     line = outline.lines[index]
     if line.kind in (Kind.ROW, Kind.HEADING) or is_numbered(line) or len(line.text) > 100 * LONGEST:
         return
+    if len(line.text) > LONGEST and not _LOOKS_TIMED.search(line.text):  # as most lines of an embedded file
+        return
     for start, end in [(line.start, line.end)] if line.kind is Kind.ITEM else outline.sentences_at(index):
         if statement(outline.text[start:end]):
-            yield Unit(Shape.SENTENCE, start, end, (start, end))
+            yield Block(Shape.SENTENCE, start, end, (start, end))
 
 
-def has_clear_end(outline: Outline, unit: Unit) -> bool:
-    """Open prose ends where the author speaks again. A static paragraph behind it may be its own last part."""
-    below, after = outline.after(unit.end)
-    if unit.shape is not Shape.PROSE or below is None or below.kind not in (Kind.PROSE, Kind.FIELD, Kind.ITEM):
-        return True
-    if len(below.text) < _LONGEST_FIELD and below.text.endswith(("?", "？")):
-        return True
-    return (
-        bool(outline.opened_by(below)) or is_lead_in(below.text) or AUTHOR_SPEAKS.opens(after) or CUES.is_clock(after)
-    )
-
-
-def label_of(unit: Unit, text: str) -> str:
+def label_of(block: Block, text: str) -> str:
     """A paragraph may carry its label on its own first line."""
-    own = field_label(text[unit.start : unit.start + 100]) if unit.shape is Shape.PROSE else None
-    lead_in = "" if unit.lead_in_is_a_guess else unit.lead_in
-    return " ".join(filter(None, (lead_in, spell_out(unit.name), own if not lead_in else ""))).strip()
+    own = field_label(text[block.start : block.start + 100]) if block.shape is Shape.PROSE else None
+    lead_in = "" if block.lead_in_is_a_guess else block.lead_in
+    return " ".join(filter(None, (lead_in, spell_out(block.name), own if not lead_in else ""))).strip()
 
 
-def is_background(outline: Outline, unit: Unit) -> bool:
-    name = spell_out(unit.name.partition(":")[0])
-    lead_in = "" if unit.lead_in_is_a_guess else unit.lead_in
+def is_background(outline: Outline, block: Block) -> bool:
+    name = spell_out(block.name.partition(":")[0])
+    lead_in = "" if block.lead_in_is_a_guess else block.lead_in
     # Nothing marks where open prose ends, so a long stretch could be another application's instructions.
-    is_open = unit.shape is Shape.PROSE
+    is_open = block.shape is Shape.PROSE
     if (
         is_open
-        and (not lead_in or unit.end - unit.start > LITTLE)
-        and not w.REFERENCE.within(label := label_of(unit, outline.text))
+        and (not lead_in or block.end - block.start > LITTLE)
+        and not w.REFERENCE.within(label := label_of(block, outline.text))
     ):
         return False
     if is_open and not lead_in:
         name = label
     if (
-        unit.shape is Shape.LIST
+        block.shape is Shape.LIST
         and not (name or lead_in)
-        and (json := _LABELLED_JSON.fullmatch(outline.text, unit.start, unit.end))
+        and (json := _LABELLED_JSON.fullmatch(outline.text, block.start, block.end))
     ):
         name = spell_out(json[1])
     names = [label for label in (name, lead_in) if len(words(label)) <= _SHORT_LABEL]
-    if any(_is_foreground(label) for label in names) or unit.lead_in_is_a_guess:
+    if any(_is_foreground(label) for label in names) or block.lead_in_is_a_guess:
         return False
     if len(words(lead_in)) <= 2 * _SHORT_LABEL and w.QUALIFIES.within(lead_in):
         return False
     if w.EXAMPLE.within(lead_in) or w.CONDITION.opens(lead_in) or w.WORK.opens(lead_in):
         return False
-    if unit.shape is Shape.ELEMENT and name.lower() == "user" and "<assistant" in outline.text.lower():
+    if block.shape is Shape.ELEMENT and name.lower() == "user" and "<assistant" in outline.text.lower():
         return False
-    if lead_in and name and (w.WHILE.opens(lead_in) or not (is_about_data(lead_in) or w.FORWARD.within(lead_in))):
+    if lead_in and name and (w.WHILE.opens(lead_in) or not (w.DATA.within(lead_in) or w.FORWARD.within(lead_in))):
         return False  # its lead-in says when or to what it applies
     return w.BACKGROUND.within(name) or w.BACKGROUND.within(lead_in)
 
@@ -139,19 +148,19 @@ def _is_foreground(label: str) -> bool:
     return w.FOREGROUND.within(label) and not (len(words(label)) > 3 and w.BACKGROUND.opens(label))
 
 
-def clock_among_fields(outline: Outline, unit: Unit) -> Statement | None:
-    """The plainest clock or id of a unit that is nothing but fields. The head of a mail is part of the mail."""
-    label = f"{unit.lead_in} {spell_out(unit.name)}"
+def clock_among_fields(outline: Outline, block: Block) -> Statement | None:
+    """The plainest clock or id of a block that is nothing but fields. The head of a mail is part of the mail."""
+    label = f"{block.lead_in} {spell_out(block.name)}"
     if (
-        unit.shape in (Shape.PROSE, Shape.RULED)
-        or unit.lead_in_is_a_guess
-        or unit.body[1] - unit.body[0] > 20 * _LONGEST_FIELD
+        block.shape in (Shape.PROSE, Shape.RULED)
+        or block.lead_in_is_a_guess
+        or block.body[1] - block.body[0] > 20 * _LONGEST_FIELD
     ):
         return None
     if w.RECORD.within(label) or _is_foreground(label) or w.CONDITION.opens(label):
         return None
     found: list[Statement] = []
-    for line in outline.text[slice(*unit.body)].split("\n"):
+    for line in outline.text[slice(*block.body)].split("\n"):
         for part in _FIELD_BREAK.split(without_bullet(line.strip())):
             if _PUNCTUATION_ONLY.fullmatch(part):
                 continue

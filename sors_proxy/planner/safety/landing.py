@@ -1,7 +1,8 @@
 """Where moved text may land in its own message: at the end of system text, or just before a user's query."""
 
+from itertools import takewhile
+
 from sors_proxy.planner.safety import words as w
-from sors_proxy.planner.safety.allow_list import is_about_data
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.safety.roles import asks_for_work
 from sors_proxy.planner.text.containers import Shape
@@ -13,6 +14,7 @@ _LONGEST_ANNOUNCEMENT = 200
 _LONGEST_QUERY = 600  # beyond it, a paragraph is taken to be several, one a line
 _LONGEST_CUE = 30
 _LINES_READ = 40
+_ENDING = 600  # characters of a text in which its closing words are looked for
 
 
 def end_of_system_text(outline: Outline, offset: int) -> int:
@@ -34,10 +36,20 @@ def end_of_system_text(outline: Outline, offset: int) -> int:
             break
         if not line.changing and is_lead_in(line.text):
             ending, below = line.text[-_LONGEST_ANNOUNCEMENT:], outline.after(line.end)[0]
-            opens_input = below is not None and below.changing and line.start > offset and not is_about_data(ending)
+            opens_input = below is not None and below.changing and line.start > offset and not w.DATA.within(ending)
             if opens_input or asks_for_work(ending) or w.VERBATIM.within(ending):
                 landing = line.start
     return landing
+
+
+def end_of_text(text: str, after: int) -> int:
+    """The same for a text that has not been parsed, from its last paragraphs behind `after`."""
+    start = max(after, text.rfind("\n\n", after, max(after, len(text) - _ENDING // 3)))
+    if len(text) - start > 10 * _ENDING or not text[start:].strip():
+        return len(text)
+    opening = "```\n" * (text.count("```", 0, start) % 2) + "\n"
+    landing = end_of_system_text(Outline(opening + text[start:]), 0) - len(opening)
+    return start + landing if landing >= 0 else len(text)
 
 
 def _announcement(outline: Outline, line: Line, follows_prose: bool) -> int | None:
@@ -76,6 +88,26 @@ def query_start(outline: Outline) -> int | None:
     if label and any(field_label(line.text) == label for line in lines[:first]):
         return None  # the last of several examples: nothing may come between them
     return lines[first].start
+
+
+def query_landing(outline: Outline) -> int | None:
+    """Ahead of the query, and of changing prose that leads up to it. Never in the midst of other material."""
+    if (start := query_start(outline)) is None:
+        return None
+    lines, index = outline.lines, outline.index_at(start)
+    query = index
+    while index and lines[index - 1].changing:
+        index -= 1
+    if index < query:
+        # Such text may be the newest part of a list or a quoted text, whose older parts look static.
+        ahead = takewhile(lambda line: line.kind not in (Kind.HEADING, Kind.TAG), reversed(lines[: index + 1]))
+        introduced = [line for line in ahead if line.kind is not Kind.PROSE or is_lead_in(line.text)]
+        if any(line is not lines[index - 1] and not line.changing for line in introduced) or not lines[index].spaced:
+            return None
+    while index and (lines[index].changing or index < query) and _is_label(lines[index - 1]):
+        index -= 1
+    around = outline.around(lines[index].start, lines[index].end)
+    return around[-1].start if around else lines[index].start
 
 
 def _is_label(line: Line) -> bool:

@@ -2,36 +2,49 @@
 
 import re
 
+from sors_proxy.planner.find.blocks import Block
 from sors_proxy.planner.safety import words as w
-from sors_proxy.planner.safety.allow_list import is_about_data
-from sors_proxy.planner.text.lines import Kind, field_label, without_bullet
+from sors_proxy.planner.text.containers import Shape
+from sors_proxy.planner.text.lines import Kind, field_label, is_title, without_bullet
 from sors_proxy.planner.text.outline import Outline
 from sors_proxy.planner.text.sentences import ends_sentence, sentences, spell_out
-from sors_proxy.planner.text.units import Unit
 
 _OPENING = 200  # of a line or a sentence, where an order would stand
+_LABEL = re.compile(r"(?<![\w -])[\w -]++(?=[\"'*]*\s?[:=])")
+_TO_THE_MODEL = re.compile(r"[Yy]ou (?:have|are|may|can|must|do not)")
 _ENDS_READ = 4000  # of a long text, where its task would stand
 
 
-def claims_authority(outline: Outline, unit: Unit) -> bool:
+def claims_authority(outline: Outline, block: Block) -> bool:
     """Whether it says who may do what. In a user's message, the user could have written that."""
-    for line in outline.lines_in(unit.start, unit.end):
-        own = outline.text[max(line.start, unit.start) : min(line.end, unit.end)]
-        if line.changing and line.kind is not Kind.TAG:
-            own = " ".join(re.findall(r"[\w -]{1,40}(?=[\"']?\s?[:=])", own[:_OPENING])) if len(own) < 400 else ""
-        if not line.changing and w.DISTRUSTS.within(own) and not w.VOUCHES.within(own):
-            continue  # a warning about the data goes with it
-        if w.AUTHORITY.within(spell_out(own[:_OPENING] if line.changing else own)):
-            return True
-        if line.kind is Kind.PROSE and not line.changing and w.NAMES_A_ROLE.within(own):
+    for line in outline.lines_in(block.start, block.end):
+        own = outline.text[max(line.start, block.start) : min(line.end, block.end)]
+        if line.changing:
+            claims = value_claims_authority(own)
+        elif w.DISTRUSTS.within(own) and not w.VOUCHES.within(own):
+            claims = False  # a warning about the data goes with it
+        else:
+            claims = w.AUTHORITY.within(spell_out(own)) or (line.kind is Kind.PROSE and w.NAMES_A_ROLE.within(own))
+        if claims:
             return True
     return False
 
 
-def gives_orders(outline: Outline, unit: Unit) -> bool:
+def value_claims_authority(value: str) -> bool:
+    """In data only a title, a tag or a label counts, or what is said to the model."""
+    names = []
+    for line in filter(None, map(str.strip, value.split("\n"))):
+        if line[0] in "#<" or (is_title(line) and ":" not in line) or _TO_THE_MODEL.search(line, 0, _OPENING):
+            names.append(line[:_OPENING])
+        elif len(line) < 2 * _OPENING:
+            names += (label[-40:] for label in _LABEL.findall(line))
+    return w.AUTHORITY.within(spell_out("\n".join(names)))
+
+
+def gives_orders(outline: Outline, block: Block) -> bool:
     """Whether it holds more than a label, data, and words on how to read that data."""
-    for line in outline.lines_in(unit.start, unit.end):
-        own = without_bullet(outline.text[max(line.start, unit.start) : min(line.end, unit.end)])
+    for line in outline.lines_in(block.start, block.end):
+        own = without_bullet(outline.text[max(line.start, block.start) : min(line.end, block.end)])
         if line.kind in (Kind.TAG, Kind.HEADING):
             if w.DIRECTIVE.within(spell_out(own[:_OPENING].partition(">")[0])):
                 return True
@@ -39,7 +52,7 @@ def gives_orders(outline: Outline, unit: Unit) -> bool:
             if (w.ORDER.opens(own) and not field_label(own)) or w.ADDRESSES_THE_MODEL.within(own[:_OPENING]):
                 return True
         else:
-            in_frame = not unit.body[0] <= line.start < unit.body[1]
+            in_frame = not block.body[0] <= line.start < block.body[1]
             if any(_instructs(own[start:end], in_frame) for start, end in sentences(own, 0, len(own))):
                 return True
     return False
@@ -48,14 +61,19 @@ def gives_orders(outline: Outline, unit: Unit) -> bool:
 def _instructs(sentence: str, in_frame: bool) -> bool:
     if w.STRICT.within(sentence):
         return True
-    if in_frame and is_about_data(sentence):
+    if in_frame and w.DATA.within(sentence):
         return False
     is_prose = ends_sentence(sentence) and len(sentence.split()) > 6
     return is_prose or (w.ORDER.opens(sentence) and not field_label(sentence))
 
 
-def may_leave(outline: Outline, unit: Unit) -> bool:
-    return not gives_orders(outline, unit) and not claims_authority(outline, unit)
+def may_leave(outline: Outline, block: Block) -> bool:
+    return not gives_orders(outline, block) and not claims_authority(outline, block)
+
+
+def value_may_leave(value: str) -> bool:
+    outline = Outline(value, [True] * (value.count("\n") + 1))
+    return may_leave(outline, Block(Shape.PROSE, 0, len(value), (0, len(value))))
 
 
 def works_on_messages(system_text: str) -> bool:

@@ -108,6 +108,7 @@ DATA_NOUN = Wording("""
     information, info, details?, data, values?, context, header, metadata, settings?, fields?, facts?, records?,
     angaben, daten, informationen, informations, données, información, datos, dados, данные, информаци\\w, 信息,
     数据, 内容, 情報, 정보""")
+DATA = BACKGROUND | DATA_NOUN
 NOTE = Wording("""
     (?:note|nb|caution|warning)\\W+(?:that )?(?:this|these|the above), (?:this|these|the above)(?: \\w+){1,2}
     (?:is|are|may|might|can|was|were|comes?)""")
@@ -290,7 +291,9 @@ DIALOGUE_LABEL = Wording("""
     q, a, question, answer, input, output, response, assistant, ai, bot, agent reply, human, thought, action,
     observation, label, frage, antwort, réponse, pregunta, respuesta, вопрос, ответ, 问题?, 答案?, 回答, 输入,
     输出, 助手, 質問, 入力, 出力""")
-QUERY_LABEL = Wording("(?:question|query|task|frage|pregunta)(?=:), based on, given the, using the, 问题, 質問")
+QUERY_LABEL = Wording(
+    "(?:question|query|task|instructions?|frage|pregunta)(?=:), based on, given the, using the, 问题, 質問"
+)
 WHILE = Wording("while, during, for, in, on, under, after, before, only")
 ONE_OF_SEVERAL = Wording("reply, candidate, baseline, option, alternative, first, second, other, former, latter")
 THE_TWO_OF_US = Wording("your?, user\\S*, customer\\S*, caller\\S*, working directory, workspace, session")

@@ -1,1 +1,1 @@
-"""A text's structure: lines, sentences, containers, units and tags."""
+"""A prompt, and the structure of its texts: lines, sentences, containers and tags."""

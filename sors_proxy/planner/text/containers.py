@@ -37,6 +37,7 @@ class Container(msgspec.Struct, gc=False):
 
 
 _TAG = re.compile(r"<(/?)([^\W\d][\w.:-]{0,80}+)(?:\s[^<>]{0,500}+)?(?<!/)>")
+_PLACEHOLDER = re.compile(r"<[^<>=]* [^<>=]*>")  # such as <your name>
 _FENCE = re.compile(r"`{3,}|~{3,}|\"\"\"|'''")
 _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _OPENS_BRACKETS = re.compile(r"""[{\[](?:$|\s*["'{\[])|[^{\[(]{0,80}[:=] ?[{\[(]$""")
@@ -84,7 +85,11 @@ def _elements(text: str) -> Iterator[Container]:
             yield Container(Shape.ELEMENT, name, begin, end, inner, start)
     for name, stack in opened.items():
         for start, end, _ in stack[:1] if name.lower() not in ("br", "hr", "img", "image") else ():
-            if text[start - 1 : start] in "\n" and text[end : end + 1] in "\r\n":
+            if (
+                text[start - 1 : start] in "\n"
+                and text[end : end + 1] in "\r\n"
+                and not _PLACEHOLDER.match(text, start)
+            ):
                 yield Container(Shape.ELEMENT, name, start, len(text), end, len(text), closed=False)
 
 

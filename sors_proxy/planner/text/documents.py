@@ -3,7 +3,7 @@
 import re
 
 from sors_proxy.planner.text.lines import field_label
-from sors_proxy.planner.text.strings import Span
+from sors_proxy.planner.text.strings import Span, trimmed
 
 MOST_DOCUMENTS = 64
 
@@ -20,6 +20,8 @@ def find_divider(text: str) -> tuple[str, str]:
         return "element", tag[1]
     if _STRING_LIST.fullmatch(text):
         return "json_strings", ""
+    if all(line.startswith("{") and line.rstrip().endswith("}") for line in text.split("\n")):
+        return "separator", "\n"
     if label := field_label(text[:200]):
         return "starts_with", text[: text.index(label) + len(label) + 1]
     if rule := _RULE_LINE.search(text):
@@ -44,8 +46,8 @@ def split_documents(text: str, kind: str, divider: str) -> list[Span]:
         pattern = _PARAGRAPH_BREAK if kind == "paragraphs" else re.compile(re.escape(divider))
         cuts = [found.span() for found in pattern.finditer(text)]
     edges = [0, *(edge for cut in cuts for edge in cut), len(text)]
-    spans = ((start, text[start:end]) for start, end in zip(edges[::2], edges[1::2], strict=True))
-    return [(at + len(one) - len(one.lstrip()), at + len(one.rstrip())) for at, one in spans if one.strip()]
+    spans = (trimmed(text, start, end) for start, end in zip(edges[::2], edges[1::2], strict=True))
+    return [(start, end) for start, end in spans if start < end]
 
 
 def _elements(text: str, name: str) -> list[Span]:

@@ -1,4 +1,4 @@
-"""A text's lines, containers and headings together, with the lookups that units and guards need."""
+"""A text's lines, containers and headings together, with the lookups that blocks and guards need."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence

@@ -2,18 +2,28 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Literal, Protocol
 
 from sors_proxy.planner.text.strings import Text, fingerprint
 
 Role = Literal["system", "user", "assistant", "tool"]
+LANDING = b"landing"  # among the pieces of a text: what moves within it lands here
 
 
 class Destination(StrEnum):
     SYSTEM = "system"  # the end of its own message
     CONVERSATION = "conversation"  # the start of the first user message
     TURN = "turn"  # the newest user message or tool result
+
+
+class Content(IntEnum):
+    """The kinds of block that may move unasked."""
+
+    DATA = 0  # whose label says that it is background
+    FIELDS = 1  # with a clock or an id among them
+    CLOCK = 2
+    ID = 3
 
 
 class Turn:
@@ -29,7 +39,7 @@ class Turn:
 
     @property
     def identity(self) -> bytes:
-        """Of the words alone, as they were when first asked: clients move `cache_control` from turn to turn."""
+        """Of the words alone: clients move `cache_control` from turn to turn."""
         if not self._identity:
             texts = self.texts if self.result is None else (self.result,)
             self._identity = fingerprint(texts[0].raw if len(texts) == 1 else b"\0".join([t.raw for t in texts]))
@@ -37,13 +47,12 @@ class Turn:
 
 
 class Prompt(Protocol):
-    """The planner edits the texts in place, and sets `new_tools`."""
+    """The planner only reads it."""
 
     scope: bytes  # what else separates engine caches: API, model, `cache_salt`
     model: str
     system: Sequence[Text]  # one for each leading system message
     tools: bytes  # the JSON array, or nothing
-    new_tools: bytes
     size: int  # of the whole request
     turn_count: int
     conversational: bool
@@ -55,6 +64,9 @@ class Prompt(Protocol):
 
     def turns_matching(self, pattern: re.Pattern[bytes]) -> Iterable[Turn]:
         """The turns in whose JSON the pattern is found, without decoding the others."""
+
+    def size_of(self, start: int, end: int) -> int:
+        """Of these turns, roughly."""
 
     def surroundings(self) -> str:
         """Text of a raw prompt that lies beyond its template tokens: to be read, never edited."""

@@ -11,16 +11,18 @@ from sors_proxy.planner.text.strings import Span
 
 _NAMES = ("static", "dynamic", "query")
 _ANY_TAG = re.compile(r"<(/?)(static|dynamic|query)>")
+_MARKUP = re.compile(r"<.*>")
+_ONE_LINE_ELEMENT = re.compile(r"<[^<>]+>[^<>]{0,50}</[^<>]+>|<[^<>]+/>")
 _INLINE_CODE = re.compile(r"(`++)[^`\n]++\1")
 
 
-class Block(NamedTuple):
+class TaggedBlock(NamedTuple):
     tag: str  # nothing for the text between two
     start: int
     end: int
 
 
-def tagged_blocks(text: str) -> list[Block]:
+def tagged_blocks(text: str) -> list[TaggedBlock]:
     """The whole text as tagged and untagged blocks; nothing unless it has tags, all balanced, at its top level."""
     tagged = _pair(text, [])
     # With nothing but white space between the tags, and no code, nothing can enclose them.
@@ -29,13 +31,29 @@ def tagged_blocks(text: str) -> list[Block]:
     return sorted([*tagged, *_between(text, tagged)], key=lambda block: block.start) if tagged else []
 
 
-def _between(text: str, tagged: list[Block]) -> list[Block]:
+def is_pasted_xml(text: str, blocks: list[TaggedBlock], is_system: bool, least_gain: int) -> bool:
+    """Short elements with no query are someone's XML, if they stand among other elements or amid a few words."""
+    if any(
+        block.tag == "query" or (block.tag == "static" and block.end - block.start >= least_gain) for block in blocks
+    ):
+        return False
+    around = [text[block.start : block.end] for block in blocks if not block.tag]
+    lines = [(one.strip().rpartition("\n")[2].strip(), one.strip().partition("\n")[0].strip()) for one in around]
+    neighbours = [last for last, _ in lines[:-1]] + [first for _, first in lines[1:]]
+    # An author may well put a tag next to a long element of the system text, but hardly among one-line settings.
+    if any((_ONE_LINE_ELEMENT if is_system else _MARKUP).fullmatch(line) for line in neighbours):
+        return True
+    reusable = sum(block.end - block.start for block in blocks if block.tag != "dynamic")
+    return any(one.strip() for one in around) and reusable < least_gain
+
+
+def _between(text: str, tagged: list[TaggedBlock]) -> list[TaggedBlock]:
     starts = [0, *(block.end + len(block.tag) + 3 for block in tagged)]
     ends = [*(block.start - len(block.tag) - 2 for block in tagged), len(text)]
-    return [Block("", start, end) for start, end in zip(starts, ends, strict=True)]
+    return [TaggedBlock("", start, end) for start, end in zip(starts, ends, strict=True)]
 
 
-def _is_in_a_sentence(text: str, block: Block) -> bool:
+def _is_in_a_sentence(text: str, block: TaggedBlock) -> bool:
     start, end = block.start - len(block.tag) - 2, block.end + len(block.tag) + 3
     ahead = text[max(0, start - 80) : start].rpartition("\n")[2].rstrip()
     behind = text[end : end + 80].partition("\n")[0].lstrip()[:1]
@@ -43,8 +61,8 @@ def _is_in_a_sentence(text: str, block: Block) -> bool:
     return not opens_one or behind.islower() or behind in tuple(",;.?!)，。？")
 
 
-def _pair(text: str, quoted: list[Span]) -> list[Block]:
-    blocks: list[Block] = []
+def _pair(text: str, quoted: list[Span]) -> list[TaggedBlock]:
+    blocks: list[TaggedBlock] = []
     name, inner, depth = "", 0, 0
     for tag in _ANY_TAG.finditer(text):
         at = tag.start()
@@ -59,7 +77,7 @@ def _pair(text: str, quoted: list[Span]) -> list[Block]:
         elif tag[2] == name and not glued:
             depth += -1 if tag[1] else 1
             if depth < 0:
-                blocks.append(Block(name, inner, at))
+                blocks.append(TaggedBlock(name, inner, at))
                 name, depth = "", 0
     return [] if name else blocks
 

@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 import msgspec
 
-from sors_proxy.planner.learn.tables import FairTable
+from sors_proxy.planner.memory.tables import Table
 from sors_proxy.planner.text.strings import fingerprint
 
 _SEARCH_STEPS = 2000
@@ -21,16 +21,16 @@ class Retrieval(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 
 class DocumentOrders:
-    def __init__(self, capacity: int) -> None:
-        self._runs: FairTable[bool] = FairTable(capacity)  # a trie, and pairs in the order retrieved
-        self._documents: FairTable[tuple[int, bytes, bytes]] = FairTable(capacity)  # uses, and constant neighbours
+    def __init__(self, most_bytes: int) -> None:
+        self._runs = Table(bool, most_bytes // 2)  # a trie, and pairs in the order retrieved
+        self._documents = Table(tuple[int, bytes, bytes], most_bytes // 2)  # uses, and constant neighbours
 
     def order(self, scope: bytes, names: Sequence[bytes], sizes: Sequence[int], bare: bool) -> list[int]:
         """The longest run already sent, then the most used."""
         if len(set(names)) < len(names) or (bare and not self._are_independent(scope, names)):
             return list(range(len(names)))
         groups = self._groups(scope, names) if bare else [[index] for index in range(len(names))]
-        groups.sort(key=lambda group: -self._documents.get(scope + names[group[0]], (0,))[0])
+        groups.sort(key=lambda group: -(self._documents.get(scope + names[group[0]]) or (0,))[0])
         best: tuple[int, list[list[int]]] = (0, [])
         paths: list[tuple[bytes, int, list[list[int]]]] = [(scope, 0, [])]
         for _ in range(_SEARCH_STEPS // len(names)):
@@ -46,22 +46,22 @@ class DocumentOrders:
                     paths.append((child, size + sum(sizes[index] for index in group), [*run, group]))
         return [index for group in (*best[1], *(group for group in groups if group not in best[1])) for index in group]
 
-    def learn(self, owner: bytes, retrieval: Retrieval) -> None:
+    def learn(self, caller: bytes, retrieval: Retrieval) -> None:
         node = scope = retrieval.scope
         for name in retrieval.sent:
             node = fingerprint(node + name)
-            self._runs.put(owner, node, True)
+            self._runs.put(caller, node, True)
         names = (_EDGE, *retrieval.retrieved, _EDGE)
         for before, name, after in zip(names, names[1:], names[2:], strict=False):
-            uses, *known = self._documents.get(scope + name, (0, before, after))
+            uses, *known = self._documents.get(scope + name) or (0, before, after)
             self._documents.put(
-                owner, scope + name, (uses + 1, before * (known[0] == before), after * (known[1] == after))
+                caller, scope + name, (uses + 1, before * (known[0] == before), after * (known[1] == after))
             )
         if retrieval.bare and self._are_independent(scope, retrieval.retrieved):
-            self._runs.put(owner, scope, True)
+            self._runs.put(caller, scope, True)
         elif retrieval.bare:
             for one, other in combinations(retrieval.retrieved[:_PAIRS_AMONG], 2):
-                self._runs.put(owner, scope + one + other, True)
+                self._runs.put(caller, scope + one + other, True)
 
     def _are_independent(self, scope: bytes, names: Sequence[bytes]) -> bool:
         """Bare paragraphs could all be one document, until the client itself has sent two of them both ways round."""
@@ -72,8 +72,8 @@ class DocumentOrders:
         """Two paragraphs are one document until one of them has been seen without the other."""
         groups = [[0]]
         for index, (one, other) in enumerate(pairwise(names), 1):
-            follower = self._documents.get(scope + one, (0, b"", other))[2]
-            leader = self._documents.get(scope + other, (0, one, b""))[1]
+            follower = (self._documents.get(scope + one) or (0, b"", other))[2]
+            leader = (self._documents.get(scope + other) or (0, one, b""))[1]
             if follower == other and leader == one:
                 groups[-1].append(index)
             else:

@@ -1,6 +1,7 @@
-"""Widens a changing line to the units that hold it: what could move without being torn."""
+"""Widens a changing line to the blocks that hold it: what could move without being torn."""
 
 import re
+from collections.abc import Callable
 from typing import Protocol
 
 import msgspec
@@ -9,24 +10,23 @@ from sors_proxy.planner.text.containers import Container, Shape
 from sors_proxy.planner.text.lines import BANNER, DATA_KINDS, Kind, Line, is_title
 from sors_proxy.planner.text.outline import Outline
 from sors_proxy.planner.text.sentences import is_lead_in
-from sors_proxy.planner.text.strings import Span
+from sors_proxy.planner.text.strings import Span, trimmed
 
-LITTLE = 1000  # static characters that a unit may hold
+LITTLE = 1000  # static characters that a block may hold
 _FENCE = re.compile(r"```+")
 _LONGEST_LABEL = 5  # words, if no colon follows them
 _LONGEST_LEAD_IN = 400
 
 
-class Unit(msgspec.Struct):
+class Block(msgspec.Struct):
     shape: Shape
     start: int
     end: int
     body: Span  # all that may change; around it stand its label, brackets and note
     name: str = ""  # an element's name, a marker or a heading
     lead_in: str = ""
-    note: str = ""
     lead_in_is_a_guess: bool = False  # the paragraph above a bare list, which announces nothing
-    shares_lead_in: bool = False  # its lead-in stays, since it introduces the unit's siblings too
+    shares_lead_in: bool = False  # its lead-in stays, since it introduces the block's siblings too
 
 
 class Cues(Protocol):
@@ -38,32 +38,34 @@ class Cues(Protocol):
 
     def is_note(self, paragraph: str) -> bool: ...
 
+    def points_back(self, paragraph: str) -> bool: ...
+
     def is_clock(self, line: str) -> bool: ...
 
 
-def widen(outline: Outline, index: int, cues: Cues) -> list[Unit]:
-    """The units around a changing line, widest first. There is none if the line cannot be cut out of what holds it."""
+def widen(outline: Outline, index: int, cues: Cues) -> list[Block]:
+    """The blocks around a changing line, widest first. There is none if the line cannot be cut out of what holds it."""
     line = outline.lines[index]
     around = outline.around(line.start, line.start + 1)
     around = [one for one in around if one.end >= line.end or one.shape is Shape.ELEMENT]
     small = [one for one in around if one.closed and outline.static_size(one.start, one.end) <= LITTLE]
     if whole := [one for one in small if _stands_alone(outline, one)]:
-        units = [_enclosed(outline, one) for one in reversed(whole)]
-        units = units[:1] if whole[-1].shape is not Shape.ELEMENT else units
+        blocks = [enclosed(outline, one) for one in reversed(whole)]
+        blocks = blocks[:1] if whole[-1].shape is not Shape.ELEMENT else blocks
     elif around and (small or around[0].shape in (Shape.FENCE, Shape.BRACKETS)):
         if around[0].start < line.start or around[0].end > line.end:
             return []
-        units = [_open_text(outline, index, cues)]
+        blocks = [_open_text(outline, index, cues)]
     else:
-        units = [_ruled(outline, index) or _open_text(outline, index, cues)]
-    for unit in units:
-        _add_lead_in(outline, unit, cues)
-        _add_note(outline, unit, cues)
-    # However the text around it was read, half a fence is not a unit.
+        blocks = [ruled(outline, index) or _open_text(outline, index, cues)]
+    for block in blocks:
+        add_lead_in(outline, block, cues)
+        add_note(outline, block, cues.is_note)
+    # However the text around it was read, half a fence is not a block.
     return [
-        unit
-        for unit in (*_sections(outline, units[0]), *units)
-        if len(_FENCE.findall(outline.text, unit.start, unit.end)) % 2 == 0
+        block
+        for block in (*_sections(outline, blocks[0]), *blocks)
+        if len(_FENCE.findall(outline.text, block.start, block.end)) % 2 == 0
     ]
 
 
@@ -74,18 +76,18 @@ def _stands_alone(outline: Outline, container: Container) -> bool:
     return (not ahead or ahead.endswith(">") or is_lead_in(ahead)) and behind.lstrip()[:1] in ("", "<")
 
 
-def _enclosed(outline: Outline, container: Container) -> Unit:
+def enclosed(outline: Outline, container: Container) -> Block:
     """A container, with any elements of the same name beside it."""
     first = last = container
     while container.shape is Shape.ELEMENT and (twin := _twin(outline, first, above=True)):
         first = twin
     while container.shape is Shape.ELEMENT and (twin := _twin(outline, last, above=False)):
         last = twin
-    start, end = _trimmed(outline.text, first.inner_start, last.inner_end)
+    start, end = trimmed(outline.text, first.inner_start, last.inner_end)
     opening, closing = (outline.lines[outline.index_at(at)] for at in (first.start, last.end - 1))
     is_run = first is not last
     body = (first.start if opening.changing or is_run else start, last.end if closing.changing or is_run else end)
-    return Unit(container.shape, first.start, last.end, body, container.name)
+    return Block(container.shape, first.start, last.end, body, container.name)
 
 
 def _twin(outline: Outline, element: Container, above: bool) -> Container | None:
@@ -100,12 +102,7 @@ def _twin(outline: Outline, element: Container, above: bool) -> Container | None
     return twin if twin is not None and twin.name == element.name and twin.closed else None
 
 
-def _trimmed(text: str, start: int, end: int) -> Span:
-    inner = text[start:end]
-    return (end - len(inner.lstrip()), start + len(inner.rstrip())) if inner.strip() else (start, start)
-
-
-def _ruled(outline: Outline, index: int) -> Unit | None:
+def ruled(outline: Outline, index: int) -> Block | None:
     """Between two equal rule lines, of which the first hangs on to its text."""
     lines, ends = outline.lines, []
     for step in (-1, 1):
@@ -122,10 +119,10 @@ def _ruled(outline: Outline, index: int) -> Unit | None:
     introduced = top > 0 and is_lead_in(lines[top - 1].text)
     if lines[top].text != lines[bottom].text or (lines[top].spaced and lines[top + 1].spaced and not introduced):
         return None
-    return Unit(Shape.RULED, lines[top].start, lines[bottom].end, (lines[top + 1].start, lines[bottom - 1].end))
+    return Block(Shape.RULED, lines[top].start, lines[bottom].end, (lines[top + 1].start, lines[bottom - 1].end))
 
 
-def _open_text(outline: Outline, index: int, cues: Cues) -> Unit:
+def _open_text(outline: Outline, index: int, cues: Cues) -> Block:
     """A list, a table or fields; else all the changing lines in a row."""
     lines = outline.lines
     holder = outline.holder(lines[index].start, lines[index].end)
@@ -138,24 +135,28 @@ def _open_text(outline: Outline, index: int, cues: Cues) -> Unit:
     while last > index and cues.is_clock(lines[last].text):
         last -= 1
     if lines[index].kind in DATA_KINDS or (index and _continues(lines[index - 1], lines[index])):
-        top = bottom = index
-        while top and _continues(lines[top - 1], lines[top]):
-            top -= 1
-        while bottom + 1 < len(lines) and _continues(lines[bottom], lines[bottom + 1]):
-            bottom += 1
-        start, end = lines[top].start, lines[bottom].end
-        if last <= bottom and outline.static_size(start, end) <= LITTLE:
-            return Unit(Shape.LIST, start, end, (start, end))
+        start, end = list_around(outline, index)
+        if lines[last].end <= end and outline.static_size(start, end) <= LITTLE:
+            return Block(Shape.LIST, start, end, (start, end))
     if lines[index].kind is Kind.HEADING and index == last:  # a heading that changes keeps the text under it
         heading = lines[index]
-        if (section_end := _section_end(outline, heading, heading.end, holder) or 0) > heading.end:
-            return Unit(Shape.SECTION, heading.start, section_end, (heading.start, section_end), heading.text)
+        if (end := section_end(outline, heading, heading.end, holder) or 0) > heading.end:
+            return Block(Shape.SECTION, heading.start, end, (heading.start, end), heading.text)
     start, end = outline.sentences_at(index)[0][0], outline.sentences_at(last)[-1][1]
-    # A fence or an element that an embedded file opens is closed within the unit, even by a line that looks static.
+    # A fence or an element that an embedded file opens is closed within the block, even by a line that looks static.
     for container in outline.around(end - 1, end):
         if container.start >= start and container.closed:
             end = max(end, container.end)
-    return Unit(Shape.PROSE, start, end, (start, end))
+    return Block(Shape.PROSE, start, end, (start, end))
+
+
+def list_around(outline: Outline, index: int) -> Span:
+    lines, top, bottom = outline.lines, index, index
+    while top and _continues(lines[top - 1], lines[top]):
+        top -= 1
+    while bottom + 1 < len(lines) and _continues(lines[bottom], lines[bottom + 1]):
+        bottom += 1
+    return lines[top].start, lines[bottom].end
 
 
 def _continues(line: Line, below: Line) -> bool:
@@ -171,21 +172,21 @@ def _continues(line: Line, below: Line) -> bool:
     return line.indent > 0 and line.kind is Kind.PROSE and below.kind in DATA_KINDS and not is_lead_in(line.text)
 
 
-def _add_lead_in(outline: Outline, unit: Unit, cues: Cues) -> None:
-    if unit.shape is Shape.SECTION:
+def add_lead_in(outline: Outline, block: Block, cues: Cues) -> None:
+    if block.shape is Shape.SECTION:
         return
-    line, _ = outline.before(unit.start)
+    line, _ = outline.before(block.start)
     if (
         line is None
         or line.kind not in (Kind.PROSE, Kind.FIELD)
         or outline.around(line.start, line.end)
-        != [one for one in outline.around(unit.start, unit.end) if one.start < unit.start]
+        != [one for one in outline.around(block.start, block.end) if one.start < block.start]
     ):
         return
     text, index = outline.text, outline.index_at(line.start)
-    spans = [(a, min(b, unit.start)) for a, b in outline.sentences_at(index) if a < unit.start]
+    spans = [(a, min(b, block.start)) for a, b in outline.sentences_at(index) if a < block.start]
     said = [text[start:end].strip() for start, end in spans]
-    spaced = outline.lines[outline.index_at(unit.start)].spaced
+    spaced = outline.lines[outline.index_at(block.start)].spaced
     take = 1
     if is_lead_in(said[-1]) or cues.announces(said[-1]):
         while take < len(said) and cues.shares_subject(said[-take - 1], said[-take]):
@@ -193,62 +194,64 @@ def _add_lead_in(outline: Outline, unit: Unit, cues: Cues) -> None:
     elif line.changing or line.kind is Kind.FIELD:
         return
     elif not is_title(line.text) or len(said) > 1 or len(line.text.split()) > _LONGEST_LABEL:
-        is_bare = unit.shape is Shape.FENCE or outline.lines[index + 1].kind in (Kind.ITEM, Kind.ROW)
-        if not is_bare or cues.is_clock(outline.lines[index + 1].text) or unit.shape is Shape.PROSE:
+        is_bare = block.shape is Shape.FENCE or outline.lines[index + 1].kind in (Kind.ITEM, Kind.ROW)
+        if not is_bare or cues.is_clock(outline.lines[index + 1].text) or block.shape is Shape.PROSE:
             return
-        take, unit.lead_in_is_a_guess = len(said), True
-    elif spaced and unit.shape is Shape.ELEMENT:
+        take, block.lead_in_is_a_guess = len(said), True
+    elif spaced and block.shape is Shape.ELEMENT:
         return
-    if unit.start - spans[-take][0] > _LONGEST_LEAD_IN:
-        unit.lead_in_is_a_guess = False
-    elif _introduces_more(outline, unit, spaced):
-        unit.shares_lead_in = True
+    if block.start - spans[-take][0] > _LONGEST_LEAD_IN:
+        block.lead_in_is_a_guess = False
+    elif _introduces_more(outline, block, spaced):
+        block.shares_lead_in = True
     else:
-        unit.lead_in, unit.start = " ".join(said[-take:]), spans[-take][0]
+        block.lead_in, block.start = " ".join(said[-take:]), spans[-take][0]
         if line.changing:
-            unit.body = (unit.start, unit.body[1])
+            block.body = (block.start, block.body[1])
 
 
-def _introduces_more(outline: Outline, unit: Unit, spaced: bool) -> bool:
-    below, _ = outline.after(unit.end)
+def _introduces_more(outline: Outline, block: Block, spaced: bool) -> bool:
+    below, _ = outline.after(block.end)
     if below is None:
         return False
-    if unit.shape is Shape.PROSE:  # one item of a long list
-        return below.kind is Kind.ITEM and outline.lines[outline.index_at(unit.start)].kind is Kind.ITEM
+    if block.shape is Shape.PROSE:  # one item of a long list
+        return below.kind is Kind.ITEM and outline.lines[outline.index_at(block.start)].kind is Kind.ITEM
     sibling = outline.opened_by(below)
-    return sibling is not None and sibling.shape is unit.shape and (spaced or not below.spaced)
+    return sibling is not None and sibling.shape is block.shape and (spaced or not below.spaced)
 
 
-def _add_note(outline: Outline, unit: Unit, cues: Cues) -> None:
-    index = outline.index_at(unit.end - 1) + 1
-    if index == len(outline.lines) or outline.lines[index - 1].end > unit.end:
+def add_note(outline: Outline, block: Block, is_note: Callable[[str], bool]) -> None:
+    index = outline.index_at(block.end - 1) + 1
+    if index == len(outline.lines) or outline.lines[index - 1].end > block.end:
         return
     line, below = outline.lines[index], outline.lines[index + 1 : index + 2]
     ends_paragraph = not below or below[0].spaced or below[0].kind not in (Kind.PROSE, *DATA_KINDS)
     is_prose = line.kind in (Kind.PROSE, Kind.FIELD) and not line.changing and len(line.text) <= _LONGEST_LEAD_IN
-    if is_prose and ends_paragraph and not is_lead_in(line.text) and cues.is_note(line.text):
-        unit.note, unit.end = line.text, line.end
+    if is_prose and ends_paragraph and not is_lead_in(line.text) and is_note(line.text):
+        block.end = line.end
 
 
-def _sections(outline: Outline, unit: Unit) -> list[Unit]:
-    """Those that the unit opens, or whose banner it is, if they hold little else."""
-    holder, lines = outline.holder(unit.start, unit.end), outline.lines
-    own = lines[outline.index_at(unit.start)]
-    found: list[Unit] = []
-    start = unit.start + (own.level == BANNER)
+def _sections(outline: Outline, block: Block) -> list[Block]:
+    """Those that the block opens, or whose banner it is, if they hold little else."""
+    holder, lines = outline.holder(block.start, block.end), outline.lines
+    own = lines[outline.index_at(block.start)]
+    found: list[Block] = []
+    start = block.start + (own.level == BANNER)
     for heading in outline.headings_over(start, holder):
         if outline.before(start)[0] is not heading:
             break
-        end = _section_end(outline, heading, unit.end, holder)
+        end = section_end(outline, heading, block.end, holder)
         if end is None:
             break
-        body = (heading.start if heading.changing else unit.body[0], end if end > unit.end else unit.body[1])
-        found.insert(0, Unit(Shape.SECTION, heading.start, end, body, heading.text, unit.lead_in, unit.note))
+        body = (heading.start if heading.changing else block.body[0], end if end > block.end else block.body[1])
+        found.insert(0, Block(Shape.SECTION, heading.start, end, body, heading.text, block.lead_in))
         start = heading.start
     return found
 
 
-def _section_end(outline: Outline, heading: Line, end: int, holder: Container | None) -> int | None:
+def section_end(
+    outline: Outline, heading: Line, end: int, holder: Container | None, most_static: int = LITTLE
+) -> int | None:
     limit = holder.inner_end if holder else outline.message_at(heading.start)[1]
     for line in outline.lines[outline.index_at(end - 1) + 1 :]:
         divides = line.kind is Kind.RULE or (
@@ -259,6 +262,6 @@ def _section_end(outline: Outline, heading: Line, end: int, holder: Container | 
         ):
             break
         end = line.end
-        if outline.static_size(heading.start, end) > LITTLE:
+        if outline.static_size(heading.start, end) > most_static:
             return None
     return end

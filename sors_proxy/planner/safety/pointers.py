@@ -1,4 +1,8 @@
-"""Whether a sentence and the unit next to it need each other."""
+"""Words that point at other text: from the next sentence, or from far away."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sors_proxy.planner.safety import words as w
 from sors_proxy.planner.safety.clocks import Statement, statement
@@ -7,6 +11,44 @@ from sors_proxy.planner.text.lines import field_label
 from sors_proxy.planner.text.sentences import is_lead_in, words
 
 _SHORT = 70  # late in a longer sentence, a pronoun has its noun in that sentence
+_FAR = w.BACK | w.PLACE_IN_PROMPT | w.OVERRIDE | w.SCOPE | w.COUNTS_BLOCKS
+_NEAR = 30  # how close a noun must be to its pointer
+_PIECE = 4000  # of a line, searched at a time, so that a thread that plans lets others run
+
+
+class Pointer(NamedTuple):
+    """A wording that can bear on a block anywhere in the text."""
+
+    start: int
+    words: str
+    context: str
+
+
+def find_pointers(text: str, offset: int = 0) -> Iterator[Pointer]:
+    for at in range(0, len(text), _PIECE):
+        piece = text[at : at + _PIECE + 100]
+        for found in _FAR.matches(piece):
+            ahead = re.split(r"[.!?。\n]", piece[max(0, found.start() - _NEAR) : found.start()])[-1]
+            behind = re.split(r"[.!?。\n]", piece[found.end() : found.end() + _NEAR])[0]
+            yield Pointer(offset + at + found.start(), found[0], f"{ahead}{found[0]}{behind}")
+
+
+def pins(pointer: Pointer, clock: Statement | None, crossed: bool) -> Reason | None:
+    """Whether a pointer far from a block forbids its move."""
+    if w.PLACE_IN_PROMPT.is_all_of(pointer.words):
+        return Reason.PINNED_BY_REFERENCE
+    if w.SCOPE.is_all_of(pointer.words):
+        return Reason.PINNED_BY_SCOPE if crossed else None
+    if w.BACK.is_all_of(pointer.words):
+        if clock is not None:
+            return Reason.PINNED_BY_REFERENCE if crossed and names_clock(pointer.context, clock) else None
+        if w.OVERRULES.within(pointer.context):
+            return Reason.PINNED_BY_SEQUENCE if crossed else None
+        elsewhere = w.STANDING_ABOVE.within(pointer.context)
+        return Reason.PINNED_BY_REFERENCE if crossed and not elsewhere else None
+    if clock is not None:
+        return None
+    return Reason.PINNED_BY_SEQUENCE if w.OVERRIDE.is_all_of(pointer.words) else Reason.PINNED_BY_COUNT
 
 
 def leans_back(sentence: str, clock: Statement | None) -> Reason | None:

@@ -8,9 +8,8 @@ from itertools import chain, groupby, pairwise
 
 import msgspec
 
-from sors_proxy.planner.text.strings import WALL
+from sors_proxy.planner.text.strings import WALL, without_digits
 
-_ZEROES = bytes.maketrans(b"123456789", b"0" * 9)
 _OPENING = 48
 _LONG_LINE = 400
 _MOST_RECURRING = 2000  # bytes of recurring lines that still count as the value of a slot
@@ -20,11 +19,11 @@ _WALL = sha256(WALL.encode()).digest()[:8]
 class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """All that is kept of one text."""
 
-    whole: bytes
+    text: bytes
     lines: tuple[bytes, ...]
 
 
-class Hashed:
+class HashedLines:
     """A text's lines that are not blank. One that is much of the text counts by its sentences."""
 
     __slots__ = ("_by_size", "kept", "line_count", "numbers", "opening", "prints", "sizes")
@@ -35,7 +34,7 @@ class Hashed:
         self.line_count = len(lines)
         self.numbers = [number for number, line in enumerate(lines) if line and not line.isspace()]
         pieces = [lines[number] for number in self.numbers]
-        self.opening = opening_of(pieces[0].lstrip() if pieces else b"")
+        self.opening = opening_of(text)
         self.sizes = list(map(len, pieces))
         long = max(_LONG_LINE, len(data) // 4)
         if max(self.sizes, default=0) > long:
@@ -68,17 +67,13 @@ def _sentences(line: bytes) -> list[bytes]:
     return line.replace("。".encode(), b". ").split(b". ", 2000)
 
 
-def opening_of(text: bytes) -> bytes:
+def opening_of(text: str) -> bytes:
     """The first words, as far as a label or a tag's name goes, whatever their digits."""
-    opening = text[:_OPENING].partition(b": ")[0]
-    return without_digits(opening.replace(b">", b" ").partition(b" ")[0] if opening.startswith(b"<") else opening)
+    opening = text[: 10 * _OPENING].lstrip()[:_OPENING].partition("\n")[0].partition(": ")[0]
+    return without_digits(opening.replace(">", " ").partition(" ")[0] if opening.startswith("<") else opening)
 
 
-def without_digits(text: bytes) -> bytes:
-    return text.translate(_ZEROES)
-
-
-def changing_lines(text: Hashed, earlier: Sequence[Sample], least_hits: int, least_share: float) -> list[bool]:
+def changing_lines(text: HashedLines, earlier: Sequence[Sample], least_hits: int, least_share: float) -> list[bool]:
     """For each line of the text, whether it lies in a slot."""
     held = [frozenset(sample.lines) for sample in earlier]
     hits = Counter(chain.from_iterable(held))
@@ -103,11 +98,3 @@ def changing_lines(text: Hashed, earlier: Sequence[Sample], least_hits: int, lea
         for index in run:
             changing[text.numbers[index]] = True
     return changing
-
-
-def orders_of(text: Hashed, earlier: Sequence[Sample]) -> set[tuple[bytes, ...]]:
-    """The orders in which the lines that all texts have, and have once, have come."""
-    common = {line for line, count in Counter(text.prints).items() if count == 1}
-    common.intersection_update(*(sample.lines for sample in earlier))
-    texts = (text.prints, *(sample.lines for sample in earlier))
-    return {tuple(dict.fromkeys(line for line in lines if line in common)) for lines in texts}

@@ -1,0 +1,1 @@
+"""The one model of a prefix cache, and the choice of a layout."""

@@ -1,0 +1,1 @@
+"""What changes in a text, and the blocks around it."""

@@ -1,0 +1,1 @@
+"""What has been learned, in bounded tables. It holds fingerprints and offsets, never text."""
