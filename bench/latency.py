@@ -23,7 +23,7 @@ from sors_proxy.client import add_engine_options, first_model, session
 from sors_proxy.demo.probe import Probe, probe
 from sors_proxy.demo.samples import clock, handbook, question
 from sors_proxy.insight.rendering import render
-from sors_proxy.insight.reuse import PrefixCache
+from sors_proxy.planner.cost.prefix_cache import PrefixCache
 from sors_proxy.rewriter import Rewriter
 
 CHARS_A_TOKEN = 4.1  # of the handbook, under SmolLM2's tokenizer

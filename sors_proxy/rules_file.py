@@ -1,8 +1,7 @@
-"""Reads and writes the rules file. It is a stored format: see docs/development.md before changing it."""
+"""Reads the rules file. It is a stored format: see docs/development.md before changing it."""
 
-import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
@@ -30,8 +29,12 @@ class _Fault(ValueError):
 
 
 def read_rules(path: Path) -> tuple[ApplicationRules, ...]:
+    return parse_rules(read_text(path), str(path))
+
+
+def read_text(path: Path) -> str:
     try:
-        return parse_rules(path.expanduser().read_text(encoding="utf-8-sig"), str(path))
+        return path.expanduser().read_text(encoding="utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigurationError(f"cannot read the rules in {path}: it is not UTF-8; save it as UTF-8") from None
     except OSError as error:
@@ -101,14 +104,15 @@ def _block(table: Any, keys: Mapping[str, type], place: str) -> tuple[Anchors, M
 
 def _move(table: Any, application: str, label: str) -> MoveRule:
     place = f"application {application!r}, {label}"
-    anchors, message = _block(table, {"to": str, "before": str}, place)
+    anchors, message = _block(table, {"to": str, "before": str, "permissions_stay": bool}, place)
     _one_of(table, ("to", "before"), place)
     if message == "user" and "to" in table:
         raise _Fault(f"{place}: a user's text stays in its message, so give before, not to")
     if table.get("to", Destination.SYSTEM) not in list(Destination):
         raise _Fault(f"{place}: to must be one of {', '.join(Destination)}")
     to = Destination(table.get("to", Destination.SYSTEM))
-    return MoveRule(f"{application}: {table.get('name', label)}", anchors, to, message, table.get("before", ""))
+    name = f"{application}: {table.get('name', label)}"
+    return MoveRule(name, anchors, to, message, table.get("before", ""), "permissions_stay" in table)
 
 
 def _documents(table: Any, application: str, label: str) -> DocumentsRule:
@@ -117,30 +121,3 @@ def _documents(table: Any, application: str, label: str) -> DocumentsRule:
     kind = _one_of(table, tuple(_DIVIDERS), place)
     divider = table[kind] if _DIVIDERS[kind] is str else ""
     return DocumentsRule(f"{application}: {table.get('name', label)}", anchors, kind, divider, message)
-
-
-def application_as_toml(application: ApplicationRules) -> str:
-    """Its own table, without its rules."""
-    keys = {"name": application.name, "match": application.match, "model": application.model}
-    return "\n".join(["[[application]]", *_assignments(keys | {"tools": list(application.tools)})]) + "\n"
-
-
-def rule_as_toml(rule: MoveRule | DocumentsRule) -> str:
-    anchors = rule.anchors
-    keys: dict[str, Any] = {
-        "in": rule.message if rule.message != "system" else "",
-        "from" if anchors.holds_start else "after": anchors.start,
-        "through" if anchors.holds_end else "until": anchors.end,
-    }
-    if isinstance(rule, DocumentsRule):
-        return "\n".join(["[[application.documents]]", *_assignments(keys | {rule.kind: rule.divider or True})]) + "\n"
-    place = {"before": rule.before} if rule.before else {"to": str(rule.to)}
-    return "\n".join(["[[application.move]]", *_assignments(keys | place)]) + "\n"
-
-
-def _assignments(keys: Mapping[str, Any]) -> Iterator[str]:
-    # JSON's strings are TOML's too, once what cannot be seen is escaped.
-    for key, value in keys.items():
-        if value:
-            text = json.dumps(value, ensure_ascii=False)
-            yield f"{key} = " + "".join(char if char.isprintable() else f"\\U{ord(char):08x}" for char in text)

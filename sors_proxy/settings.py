@@ -80,7 +80,12 @@ class Settings:
         False, v.SWITCH, "Add one line that gives the original order, behind the static text."
     )
     rules_file: str = _setting(
-        "", v.TEXT, "Moves that you have reviewed, as sors tune writes them. SIGHUP loads it again."
+        "", v.TEXT, "Moves that you have reviewed. If empty, sors.toml if it is there; none for no rules."
+    )
+    review: str = _setting(
+        "auto",
+        v.SWITCH_OR_AUTO,
+        "Hold recent requests in memory, and propose rules from them. With auto, only when started at a terminal.",
     )
     tools_position: str = _setting(
         "auto",
@@ -114,7 +119,7 @@ class Settings:
         (), v.NAMES, "Further request headers that change your engine's answer."
     )
     admin_token: str = _setting(
-        "", v.TEXT, "The bearer token for the cache's admin routes, which are refused without one."
+        "", v.TEXT, "The bearer token for the review and the cache's admin routes. The review makes one if need be."
     )
 
     backend_timeout: float = _setting(
@@ -169,6 +174,19 @@ class Settings:
             setting.name: found[setting.name.upper()] for setting in SETTINGS if setting.name.upper() in found
         }
         return cls(**given | flags)
+
+    @property
+    def rules_path(self) -> Path | None:
+        return None if self.rules_file.lower() == "none" else Path(self.rules_file or "sors.toml").expanduser()
+
+    @property
+    def why_no_review(self) -> str:
+        """Nothing, if there is one."""
+        if self.proxy_workers > 1:
+            return "With several workers the review is off. Set RECORD_FILE, and run sors tune on the recording."
+        if self.review != "true":
+            return "The review is off. Start Sors at a terminal, or with REVIEW=true."
+        return "" if self.admin_token else "The review needs ADMIN_TOKEN."
 
     def planner_options(self) -> Options:
         return Options(

@@ -114,6 +114,9 @@ def _paths(text: str) -> tuple[str, ...]:
 SWITCH = Kind(
     "true or false (also yes, no, on, off, 1, 0)", lambda text: _SWITCH[text.lower()], lambda on: str(on).lower()
 )
+SWITCH_OR_AUTO = Kind(
+    "auto, true or false", lambda text: "auto" if text.lower() == "auto" else str(_SWITCH[text.lower()]).lower()
+)
 SIZE = Kind("a size above 0, in bytes or such as 64MiB", _size, _show_size)
 TIME_LIMIT = Kind("seconds, or 0 for no limit", _time_limit, lambda value: f"{value:g}")
 SHARE = Kind("a number from 0 to 1, such as 0.5", _share)

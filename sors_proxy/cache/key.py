@@ -5,6 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 import msgspec
+from multidict import MultiMapping
 
 from sors_proxy.errors import ValidationError
 
@@ -58,6 +59,10 @@ def digest_request(request: Request) -> str:
 def owner_of(headers: Mapping[str, str]) -> str:
     """A hash of the caller's credentials. Callers with none share one owner."""
     return owner_from((name.lower(), value) for name, value in headers.items())
+
+
+def credentials_in(headers: MultiMapping[str]) -> list[tuple[str, str]]:
+    return [(name, value) for name in CREDENTIAL_HEADERS if name in headers for value in headers.getall(name)]
 
 
 def owner_from(headers: Iterable[tuple[str, str]]) -> str:

@@ -12,20 +12,13 @@ from sors_proxy.cli.log_file import LogFile
 from sors_proxy.cli.serve import load_settings
 from sors_proxy.cli.terminal import printable
 from sors_proxy.errors import ValidationError
-from sors_proxy.insight.advice import IN_WORDS, SETTINGS
+from sors_proxy.insight.advice import IN_WORDS
 from sors_proxy.insight.analysis import Analysis
-from sors_proxy.insight.logs import Logged
-from sors_proxy.insight.rendering import Rendered, as_text, render
+from sors_proxy.insight.rendering import as_text, render
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.settings import Settings
 
-_WORDS = {
-    "as_sent": "as sent",
-    "sors": "with Sors' defaults",
-    "tune": "at most, with rules from sors tune",
-    "rules": "your rules",
-    **SETTINGS,
-}
+_WORDS = {"as_sent": "as sent", "sors": "with Sors, under your settings", "tune": "with the proposals of sors tune"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,17 +30,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
-def _rendered(log: LogFile) -> Iterator[tuple[int, Logged, Rendered]]:
-    """Numbered from 1."""
-    for item in log:
-        try:
-            sent = render(item.body)
-        except ValueError as error:
-            log.reject(item, f"not a request in valid UTF-8 JSON ({error})")
-        else:
-            yield log.requests, item, sent
-
-
 def run(args: argparse.Namespace) -> int:
     settings = load_settings(proxy_workers=1)
     log = LogFile(args.file, settings.max_request_bytes)
@@ -57,8 +39,11 @@ def run(args: argparse.Namespace) -> int:
     analysis, thresholds = Analysis(settings), gc.get_threshold()
     gc.set_threshold(200_000)  # each collection would walk the models' large tables, and find next to nothing
     try:
-        for request in _rendered(log):
-            analysis.add(*request)
+        for request in log:
+            try:
+                analysis.add(request)
+            except ValueError as error:
+                log.reject(request, f"not a request in valid UTF-8 JSON ({error})")
     finally:
         gc.set_threshold(*thresholds)
     report = analysis.report(args.top) | {"skipped": log.skipped, "skipped_lines": [s._asdict() for s in log.skips]}
@@ -68,7 +53,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _show(log: LogFile, settings: Settings, wanted: int, as_json: bool) -> str:
     rewriter = Rewriter(settings)
-    for number, request, sent in _rendered(log):
+    for request in log:
+        try:
+            sent, number = render(request.body), log.requests
+        except ValueError as error:
+            log.reject(request, f"not a request in valid UTF-8 JSON ({error})")
+            continue
         draft, forwarded = rewriter.rewrite(request.api, request.body)
         if number == wanted and as_json:
             sides = {"before": json.loads(request.body), "after": json.loads(forwarded)}
@@ -88,10 +78,10 @@ def _describe(report: dict[str, Any]) -> Iterator[str]:
     )
     if len(report["applications"]) > 1:
         yield "\nAll applications"
-        yield from _layouts(report, report["present_layout"])
+        yield from _layouts(report)
     for application in report["applications"]:
         yield f"\n{printable(application['name'])}: {application['requests']:,} requests"
-        yield from _layouts(application, report["present_layout"])
+        yield from _layouts(application)
         outcomes = (f"{IN_WORDS[outcome]} ({count:,})" for outcome, count in application["outcomes"].items())
         yield from _facts(Sors=". ".join(outcomes) + ".", Next=application["next_step"])
     yield "\nTop cache breakers, by estimated cost" if report["breakers"] else "\nNo cache breaker was found."
@@ -109,14 +99,10 @@ def _describe(report: dict[str, Any]) -> Iterator[str]:
         )
 
 
-def _layouts(figures: dict[str, Any], present: str) -> Iterator[str]:
+def _layouts(figures: dict[str, Any]) -> Iterator[str]:
     for layout, share in figures["estimated_reuse"].items():
-        is_whole = layout in ("as_sent", "sors", "tune")
-        words = _WORDS[layout] if is_whole else "with " + " and ".join(_WORDS[part] for part in layout.split("_"))
-        notes = ["your settings"] * (layout == present)
-        notes += ["COSTS MORE than going direct"] * (layout in figures["costs_more_than_direct"])
-        noted = f"  <- {'; '.join(notes)}" if notes else ""
-        yield f"   {share:6.1%} {figures['times_less_prefill'][layout]:6.2f}x  {words}{noted}"
+        noted = "  <- COSTS MORE than going direct" if layout in figures["costs_more_than_direct"] else ""
+        yield f"   {share:6.1%} {figures['times_less_prefill'][layout]:6.2f}x  {_WORDS[layout]}{noted}"
 
 
 def _facts(**facts: str) -> Iterator[str]:

@@ -6,14 +6,14 @@ import secrets
 import sys
 from contextlib import AsyncExitStack, suppress
 from statistics import median
-from textwrap import indent, shorten
+from textwrap import shorten
 from typing import Any
 
 import aiohttp
 import orjson
 
 from sors_proxy.apis import CHAT
-from sors_proxy.cli.terminal import Progress, printable
+from sors_proxy.cli.terminal import Progress
 from sors_proxy.client import add_engine_options, first_model, how_to_count_reuse, session
 from sors_proxy.demo import samples
 from sors_proxy.demo.probe import Probe, probe, serving
@@ -22,9 +22,6 @@ from sors_proxy.insight.rendering import render
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.runtime.app import create_app
 from sors_proxy.settings import Settings
-from sors_proxy.tune.editing import EMPTY_FILE
-from sors_proxy.tune.review import Reviewer, review
-from sors_proxy.tune.traffic import Traffic
 
 _LEARNING = 2  # the second request shows that the clock changes, and fills the cache in the new layout
 
@@ -50,7 +47,7 @@ def run(args: argparse.Namespace) -> int:
 async def _demo(args: argparse.Namespace) -> None:
     async with AsyncExitStack() as stack:
         backend = args.backend or await stack.enter_async_context(serving(create_standin()))
-        settings = Settings(vllm_backend=backend, proxy_port=args.port)
+        settings = Settings(vllm_backend=backend, proxy_port=args.port, rules_file="none")
         proxy = await stack.enter_async_context(serving(create_app(settings), settings.proxy_port))
         client = await stack.enter_async_context(session(args.api_key))
         model = args.model or await first_model(client, settings.vllm_backend)
@@ -72,7 +69,6 @@ async def _demo(args: argparse.Namespace) -> None:
         _compare(direct, proxied, real=bool(args.backend))
         if not any(one.usage and one.usage.cached is not None for one in proxied):
             print(await how_to_count_reuse(client, settings.vllm_backend))
-        _show_tuning(model)
         print(
             f"\nDashboard: {proxy}/sors/  "
             + ("(Ctrl-C stops it)" if args.keep else "(stopping now; --keep keeps it up)"),
@@ -80,18 +76,6 @@ async def _demo(args: argparse.Namespace) -> None:
         )
         if args.keep:
             await asyncio.Event().wait()
-
-
-def _show_tuning(model: str) -> None:
-    print("\nMost agents need moves that Sors does not make unasked. For a sample agent, sors tune proposes:")
-    settings = Settings()
-    traffic = Traffic(settings)
-    for request in samples.agent_requests(model):
-        traffic.add(CHAT, orjson.dumps(request))
-    reviewer = Reviewer(lambda text: print(printable(text)), lambda proposal: not proposal.may_part_text)
-    rules = review(traffic.clients(), EMPTY_FILE, (), settings, reviewer)
-    print(f"\nYou accept or refuse each. It then writes sors.toml:\n\n{indent(printable(rules), '    ')}")
-    print("For your own client:  sors tune --backend URL,  then  RULES_FILE=sors.toml sors --backend URL")
 
 
 def _traffic(model: str, count: int) -> list[dict[str, Any]]:

@@ -58,7 +58,7 @@ def run(args: argparse.Namespace, settings: Settings) -> int:
         return 0
     print(f"Sors changes {sample.changed:,} of the {sample.outcomes.total():,} requests in the log.")
     if not sample.changed:
-        print("So it changes no answer. To try rules, name them in RULES_FILE; `sors tune` proposes them.")
+        print("So it changes no answer. The review, or `sors tune`, proposes rules.")
     causes = {
         "held_by_engine": "continue a conversation that the engine holds, and are not sent",
         "refused": f"were refused as sent, and do not count. The first: {printable(''.join(refusals[:1]))}",

@@ -7,32 +7,28 @@ from dataclasses import replace
 
 from aiohttp import web
 
-from sors_proxy.apis import API_BY_PATH
 from sors_proxy.cli.terminal import Progress
 from sors_proxy.server.runtime.app import PIPELINE, create_app
 from sors_proxy.server.runtime.process import listen
 from sors_proxy.settings import Settings
-from sors_proxy.tune.review import has_seen_enough
-from sors_proxy.tune.traffic import Traffic
+from sors_proxy.tune.held import Collector
+
+_ENOUGH = 6  # conversations
 
 
-class _Collector:
-    """Stands where the recorder would."""
-
-    def __init__(self, traffic: Traffic) -> None:
-        self._traffic = traffic
-
-    def record(self, route: str, body: bytes) -> None:
-        self._traffic.add(API_BY_PATH[route], body)
-
-
-async def watch(settings: Settings, traffic: Traffic, until_enough: bool) -> None:
+async def watch(settings: Settings, collector: Collector, until_enough: bool) -> None:
     """Returns at Ctrl-C or, with `until_enough`, as soon as the busiest application has been seen enough."""
     untouched = replace(
-        settings, skip_models=("*",), enable_prompt_cache=False, record_file="", redis_url="", dry_run=False
+        settings,
+        skip_models=("*",),
+        enable_prompt_cache=False,
+        record_file="",
+        redis_url="",
+        dry_run=False,
+        review="false",
     )
     app, stop, loop = create_app(untouched), asyncio.Event(), asyncio.get_running_loop()
-    app[PIPELINE].recorder = _Collector(traffic)
+    app[PIPELINE].recorder = collector
     sockets = listen(settings.proxy_host, settings.proxy_port)
     runner = web.AppRunner(app, shutdown_timeout=0.5)
     await runner.setup()
@@ -45,21 +41,21 @@ async def watch(settings: Settings, traffic: Traffic, until_enough: bool) -> Non
             f"sors tune is listening on {address} and forwarding untouched to {settings.vllm_backend}", file=sys.stderr
         )
         print("Point your application at it, and use it as several users, projects or days would.", file=sys.stderr)
-        await _until_stopped(traffic, stop, until_enough)
+        await _until_stopped(collector, stop, until_enough)
         await app[PIPELINE].exchanges.drain(settings.shutdown_timeout, lambda: False)
     finally:
         signal.signal(signal.SIGINT, earlier)
         await runner.cleanup()
 
 
-async def _until_stopped(traffic: Traffic, stop: asyncio.Event, until_enough: bool) -> None:
+async def _until_stopped(collector: Collector, stop: asyncio.Event, until_enough: bool) -> None:
     progress, counted, enough, status = Progress(), 0, False, ""
     while not stop.is_set() and not (enough and until_enough):
         await asyncio.sleep(0.2)
-        if traffic.requests > counted and (clients := traffic.clients()):
-            counted, busiest = traffic.requests, clients[0]
-            status = f"{counted:,} requests; the busiest application has had {busiest.conversations} conversations"
-            if not enough and (enough := has_seen_enough(busiest) and busiest.conversations >= 6):
+        if collector.held.latest > counted:
+            counted, conversations = collector.held.latest, collector.held.most_conversations()
+            status = f"{counted:,} requests; the busiest application has had {conversations} conversations"
+            if not enough and (enough := conversations >= _ENOUGH):
                 progress.clear()
                 print("That is enough. Ctrl-C begins the review; more traffic makes it surer.", file=sys.stderr)
         if status:

@@ -4,7 +4,7 @@ import orjson
 from aiohttp import web
 
 from sors_proxy.insight.rendering import render
-from sors_proxy.insight.reuse import PrefixCache
+from sors_proxy.planner.cost.prefix_cache import PrefixCache
 
 _CHARS_A_TOKEN = 4
 _ANSWER = "This is a stand-in engine. It runs no model."
@@ -16,11 +16,11 @@ def create_standin() -> web.Application:
     async def chat(request: web.Request) -> web.Response:
         body = await request.read()
         try:
-            reuse = cache.admit(render(body))
+            prompt = render(body)
         except ValueError as error:
             return web.json_response({"error": {"message": str(error), "type": "invalid_request_error"}}, status=400)
-        tokens = reuse.size // _CHARS_A_TOKEN
-        details = {"cached_tokens": reuse.reused // _CHARS_A_TOKEN}
+        tokens = prompt.size // _CHARS_A_TOKEN
+        details = {"cached_tokens": (prompt.size - cache.compute(prompt.pieces())) // _CHARS_A_TOKEN}
         usage = {
             "prompt_tokens": tokens,
             "completion_tokens": 1,

@@ -1,13 +1,10 @@
 """Outcomes in plain words, and the one thing to do next about an application."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from sors_proxy.planner import Reason
 
 LEAST_REQUESTS = 8  # of an application, before anything is said of it
-_WORTHWHILE = 0.1  # of the prefill that is left
-_ROUNDING = 150  # characters a request, which the model can lose by counting in blocks
 
 IN_WORDS = {
     Reason.REORDERED: "Changing text was moved",
@@ -41,31 +38,6 @@ _WHEN_UNTOUCHED = {
     Reason.UNPARSED: "Sors cannot read these requests. Check their JSON.",
     Reason.PLANNER_ERROR: "Planning fails on these, so they go unchanged. Please report the error in Sors' log.",
 }
-SETTINGS = {"turn": "DYNAMIC_PLACEMENT=turn", "documents": "ENABLE_DOCUMENT_REORDER=true"}
-
-
-class Prospects(NamedTuple):
-    """Reusable shares of an application's prompts."""
-
-    as_sent: float
-    now: float
-    tune: float
-    options: Mapping[str, float]  # with `turn` or `documents` as well, for those that are off
-    size: float  # of a prompt, in characters
-    requests: float
-
-    @property
-    def to_be_had(self) -> float:
-        best = max([self.tune, *self.options.values()])
-        return round(best - self.now, 4) if self.is_ahead(best, self.now) else 0.0
-
-    def is_ahead(self, share: float, other: float) -> bool:
-        """By more than rounding, and than the one miss that learning a layout costs."""
-        noise = min(0.05, _ROUNDING / max(1, self.size)) + 1 / max(1, self.requests)
-        return share - other >= max(noise, _WORTHWHILE * (1 - other))
-
-    def pays(self, option: str) -> bool:
-        return self.is_ahead(self.options.get(option, 0), self.now)
 
 
 def costs_more_than_direct(share: float, as_sent: float) -> bool:
@@ -77,25 +49,11 @@ def times_less(share: float, as_sent: float) -> float:
     return round(max(1 - as_sent, 1e-4) / max(1 - share, 1e-4), 2)
 
 
-def next_step(prospects: Prospects, outcomes: Mapping[str, int], has_rules: bool, tune: str) -> str:
-    """`outcomes` has the most frequent first. `tune` tells how to run `sors tune`, as an order."""
-    (as_sent, now, tuned, options, *_), is_ahead = prospects, prospects.is_ahead
+def next_step(as_sent: float, now: float, outcomes: Mapping[str, int], has_rules: bool, outlook: str) -> str:
+    """`outcomes` has the most frequent first. `outlook` says what proposals would add, or how to get them."""
     if (usual := Reason(next(iter(outcomes), Reason.LEARNING))) in _WHEN_UNTOUCHED:
         return _WHEN_UNTOUCHED[usual]
-    if sum(outcomes.values()) < LEAST_REQUESTS:
-        return "Too few requests to tell yet."
-    if costs_more_than_direct(now, as_sent):
-        remedy = f"Its rules do not pay. {tune} again." if has_rules else "If that lasts, send X-Sors-Reorder: off."
+    if sum(outcomes.values()) >= LEAST_REQUESTS and costs_more_than_direct(now, as_sent):
+        remedy = "Its rules do not pay: remove them." if has_rules else "If that lasts, send X-Sors-Reorder: off."
         return f"This costs {1 / times_less(now, as_sent) - 1:.0%} more prefill than going direct. {remedy}"
-    option, share = max(options.items(), key=lambda item: item[1], default=("", now))
-    # A setting needs no review, so it comes first where rules would do no better.
-    if is_ahead(share, now) and not is_ahead(tuned, share):
-        return f"Set {SETTINGS[option]} for about {share:.1%} reuse, once sors verify shows that answers hold."
-    if is_ahead(tuned, now):
-        missed = "text that its rules do not move" if has_rules else "changing system text"
-        return f"{tune}{' again' * has_rules}: known text is computed again behind {missed}."
-    if is_ahead(now, as_sent):
-        return "Nothing to do: Sors gets what there is to get."
-    if now >= 0.5:
-        return "Nothing to do: its prompts are mostly reused as sent, and no setting would add to that."
-    return "No setting would help: what is computed is new text, or is behind text that cannot move."
+    return outlook or "Too few requests to tell yet."

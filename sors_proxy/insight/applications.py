@@ -1,28 +1,37 @@
-"""Files requests under the applications that the planner sees, and names those without quoting a prompt."""
+"""Names the planner's applications without quoting a prompt, and keeps counts for each."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from hashlib import sha256
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Generic, TypeVar
 
-from sors_proxy.apis.wire import split_array
 from sors_proxy.insight.advice import LEAST_REQUESTS
+from sors_proxy.planner import Planner
+from sors_proxy.planner.text.strings import fingerprint
 from sors_proxy.rewriter import Draft
 
 Counts = dict[str, float]
 
-OTHERS = ""  # the label of all applications that have no row of their own
+OTHERS = "All others"  # the name of all applications that have no row of their own
 _MOST_APPLICATIONS = 200
-_MOST_OPENINGS = 10_000
 _MOST_SHOWN = 12
 _OUTCOME = "outcome."
 
 
-class Application:
-    __slots__ = ("counts", "label", "outcomes")
+def name_of(draft: Draft, planner: Planner) -> str:
+    """The same in every worker, in every command, and in the rule that is accepted for it."""
+    plan = draft.plan
+    if plan.ruled_as:
+        return plan.ruled_as
+    # A request whose text the planner has not read goes by its shape.
+    mark = planner.knowledge.applications.name_of(plan.application) or fingerprint(f"{draft.api.path} {draft.model}")
+    return f"{draft.model[:80] or 'no model'} #{mark[:3].hex()}"
 
-    def __init__(self, label: str) -> None:
-        self.label = label
+
+class Row:
+    __slots__ = ("counts", "name", "outcomes")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
         self.counts: defaultdict[str, float] = defaultdict(int)
         self.outcomes: defaultdict[str, int] = defaultdict(int)
 
@@ -36,89 +45,44 @@ class Application:
         return {"requests": self.requests, **self.counts, **outcomes}
 
 
-Row = TypeVar("Row", bound=Application)
+AnyRow = TypeVar("AnyRow", bound=Row)
 
 
-class Applications(Generic[Row]):
-    def __init__(self, create: Callable[[str], Row]) -> None:
+class Rows(Generic[AnyRow]):
+    def __init__(self, create: Callable[[str], AnyRow]) -> None:
         self._create, self.others = create, create(OTHERS)
-        self.rows: dict[Hashable, Row] = {OTHERS: self.others}
-        # Two generations: what is used again moves to the new one, and the old one is dropped whole.
-        self._openings: dict[bytes, Hashable] = {}
-        self._old_openings: dict[bytes, Hashable] = {}
+        self.by_name = {OTHERS: self.others}
 
-    def of(self, draft: Draft) -> tuple[Row, bool]:
-        """With whether its opening text has been sent before."""
-        plan, earlier = draft.plan, None
-        if plan is not None and (opening := plan.opening):
-            if len(self._openings) >= _MOST_OPENINGS:
-                self._openings, self._old_openings = {}, self._openings
-            earlier = self._openings.get(opening) or self._old_openings.get(opening)
-            key = self._openings[opening] = plan.application or plan.group or earlier or _by_template(draft)
-        else:
-            key = _by_shape(draft)
-        if (application := self.rows.get(key)) is None:
-            if len(self.rows) > _MOST_APPLICATIONS:
-                self._make_room()
-            application = self.rows[key] = self._create(_label(key, draft))
-        return application, earlier is not None
+    def of(self, name: str) -> AnyRow:
+        if (row := self.by_name.get(name)) is None:
+            if len(self.by_name) > _MOST_APPLICATIONS:  # most prompts that are unlike all others never come again
+                for one in sorted(self.by_name.values(), key=lambda one: one.requests)[: _MOST_APPLICATIONS // 2]:
+                    self.retire(one)
+            row = self.by_name[name] = self._create(name)
+        return row
 
-    def _make_room(self) -> None:
-        """Most prompts that are unlike all others never come again."""
-        fewest = sorted(self.rows.items(), key=lambda row: row[1].requests)[: _MOST_APPLICATIONS // 2]
-        for key, application in fewest:
-            if application is not self.others:
-                del self.rows[key]
-                for outcome, count in application.outcomes.items():
-                    self.others.outcomes[outcome] += count
-                for name, amount in application.counts.items():
-                    self.others.counts[name] += amount
-                # Its requests that are still under way count there too.
-                application.counts, application.outcomes = self.others.counts, self.others.outcomes
+    def retire(self, row: AnyRow) -> None:
+        """What it has counted goes to the others."""
+        if row is not self.others:
+            del self.by_name[row.name]
+            for outcome, count in row.outcomes.items():
+                self.others.outcomes[outcome] += count
+            for name, amount in row.counts.items():
+                self.others.counts[name] += amount
+            # Its requests that are still under way count there too.
+            row.counts, row.outcomes = self.others.counts, self.others.outcomes
 
 
-def _by_template(draft: Draft) -> Hashable:
-    memory = draft.lessons[0].memory if draft.lessons else None
-    return (memory and memory.application) or _by_shape(draft)
-
-
-def _by_shape(draft: Draft) -> Hashable:
-    """For a request whose text the planner has not read."""
-    return draft.api.path, draft.model[:80]
-
-
-def _label(key: Hashable, draft: Draft) -> str:
-    """Its id, number of tools, rules' name and model, as one string that is the same in every worker."""
-    parsed = draft.api.parse(draft.body) if draft.ready else draft.parsed
-    prompts = parsed.prompts if parsed else ()
-    tools = len(split_array(prompts[0].tools)) if prompts and prompts[0].tools else 0
-    short_id = sha256(ascii(key).encode()).hexdigest()[:6]
-    if isinstance(key, str):
-        return f"{short_id}\0\0{key.replace(chr(0), '')}\0"
-    return f"{short_id}\0{tools}\0\0{draft.model[:80]}"
-
-
-def describe(label: str, counts: Mapping[str, float]) -> dict[str, Any]:
-    """Who it is, and how much it sends."""
-    short_id, tools, rules, model = label.split("\0", 3) if label else ("", "", "", "")
-    size = mean_size(counts)
-    facts = [model or "no model", _in_words(size), f"{tools} tool{'s' * (tools != '1')}", f"#{short_id}"]
+def describe(name: str, counts: Mapping[str, float], ruled: Iterable[str]) -> dict[str, Any]:
+    """Who it is, and how much it sends. `ruled` are the names in the rules file."""
     return {
-        "id": short_id,
-        "name": rules or (", ".join(filter(None, facts)) if label else "All others"),
-        "has_rules": bool(rules),
+        "id": "" if name == OTHERS else fingerprint(name)[:3].hex(),
+        "name": name,
+        "has_rules": name in ruled,
         "requests": round(counts["requests"]),
-        "mean_prompt_chars": size,
+        "mean_prompt_chars": round(counts["as_sent.size"] / counts["estimated"]) if counts.get("estimated") else None,
         "outcomes": outcomes_in(counts),
     }
-
-
-def mean_size(counts: Mapping[str, float]) -> int | None:
-    return round(counts["as_sent.size"] / counts["estimated"]) if counts.get("estimated") else None
-
-
-def _in_words(size: int | None) -> str:
-    return "" if size is None else f"{size} chars" if size < 1000 else f"{size / 1000:.0f}k chars"
 
 
 def outcomes_in(counts: Mapping[str, float]) -> dict[str, int]:
@@ -136,12 +100,12 @@ def summed(counts: Iterable[Mapping[str, float]]) -> Counts:
 
 
 def largest(rows: Mapping[str, Counts]) -> dict[str, list[str]]:
-    """The labels to show, most traffic first, each with the labels that it stands for."""
-    used = [label for label, counts in rows.items() if counts["requests"]]
-    ranked = sorted((label for label in used if label != OTHERS), key=lambda label: -rows[label].get("bytes", 0))
+    """The names to show, most traffic first, each with the names that it stands for."""
+    used = [name for name, counts in rows.items() if counts["requests"]]
+    ranked = sorted((name for name in used if name != OTHERS), key=lambda name: -rows[name].get("bytes", 0))
     # It takes a second request to tell where a first belongs, and prompts that are mostly new scatter.
-    few = sum(1 < rows[label]["requests"] < LEAST_REQUESTS for label in ranked)
+    few = sum(1 < rows[name]["requests"] < LEAST_REQUESTS for name in ranked)
     least = LEAST_REQUESTS if few > 2 else 2
-    shown = ([label for label in ranked if rows[label]["requests"] >= least] or ranked)[:_MOST_SHOWN]
-    rest = [label for label in used if label not in shown]
-    return {label: [label] for label in shown} | ({OTHERS: rest} if rest else {})
+    shown = ([name for name in ranked if rows[name]["requests"] >= least] or ranked)[:_MOST_SHOWN]
+    rest = [name for name in used if name not in shown]
+    return {name: [name] for name in shown} | ({OTHERS: rest} if rest else {})

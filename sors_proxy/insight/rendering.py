@@ -4,6 +4,11 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from sors_proxy.apis.surrogates import hide_lone_surrogates
+from sors_proxy.planner.cost.prefix_cache import Piece
+from sors_proxy.planner.text.edits import Edits
+
+_MESSAGE_OVERHEAD = 24  # characters that a template prints around a message
 _LEADING = ("system", "tools")
 
 
@@ -21,16 +26,41 @@ class Rendered(NamedTuple):
         """How many segments, of system text and tools, come ahead of the messages."""
         return next((i for i, one in enumerate(self.segments) if one.role not in _LEADING), len(self.segments))
 
-    def with_tools_first(self) -> "Rendered":
-        lead = self.lead
-        tools_first = sorted(self.segments[:lead], key=lambda segment: segment.role != "tools")
-        return Rendered(self.scope, tools_first + self.segments[lead:])
+    @property
+    def size(self) -> int:
+        return sum([len(text) + _MESSAGE_OVERHEAD for _, text in self.segments])
+
+    def pieces(self, tools_first: bool = False) -> list[Piece]:
+        """For the model of a prefix cache."""
+        segments, lead = self.segments, self.lead if tools_first else 0
+        pieces: list[Piece] = [((self.scope,), 0)]
+        for role, text in sorted(segments[:lead], key=lambda segment: segment.role != "tools") + segments[lead:]:
+            pieces += (((role,), _MESSAGE_OVERHEAD), (text, len(text)))
+        return pieces
+
+    def edited(self, edits: Edits) -> "Rendered":
+        """The same as to render the edited body, but far quicker."""
+        segments = list(self.segments)
+        for text in edits.texts:
+            old, places = text.chars, range(len(segments))
+            whole = (index for index in places if self.segments[index].text == old)
+            # A value goes to the first message or the newest, and the newest may repeat an earlier one.
+            found = list(whole) or [index for index in places if old in segments[index].text]
+            for index in found[-1:]:
+                segments[index] = segments[index]._replace(text=segments[index].text.replace(old, edits.read(text), 1))
+        if edits.tools:
+            segments = [_tools(orjson.loads(edits.tools)) if one.role == "tools" else one for one in segments]
+        return Rendered(self.scope, segments)
 
 
 def render(body: bytes) -> Rendered:
     """For any API. Raises ValueError for a body that is no request."""
     try:
         return _render(orjson.loads(body))
+    except orjson.JSONDecodeError:
+        if (readable := hide_lone_surrogates(body)) is body:
+            raise
+        return render(readable)
     except (RecursionError, orjson.JSONEncodeError):
         raise ValueError("nested too deeply") from None
 
@@ -52,9 +82,13 @@ def _render(request: Any) -> Rendered:
     segments += map(_segment, items)
     if tools := request.get("tools"):
         leading = next((i for i, segment in enumerate(segments) if segment.role != "system"), len(segments))
-        listed = [_unmarked(tool) for tool in tools] if isinstance(tools, list) else [tools]
-        segments.insert(leading, Segment("tools", "\n".join(map(_json, listed))))
+        segments.insert(leading, _tools(tools))
     return Rendered(f"{request.get('model')}\0{request.get('cache_salt')}", segments)
+
+
+def _tools(tools: Any) -> Segment:
+    listed = [_unmarked(tool) for tool in tools] if isinstance(tools, list) else [tools]
+    return Segment("tools", "\n".join(map(_json, listed)))
 
 
 def _segment(item: Any) -> Segment:
@@ -75,7 +109,7 @@ def _text(content: Any) -> str:
     if isinstance(content, str) or content is None:
         return content or ""
     if isinstance(content, list):
-        return "\n".join(map(_text, content))
+        return "\n\n".join(map(_text, content))
     if isinstance(content, dict):
         inner = content.get("text", content.get("content"))
         if inner is not None:

@@ -18,9 +18,9 @@ class Exchange:
     """One request and its response."""
 
     __slots__ = (
-        "api", "awaits_body", "cache", "caller", "complete", "first_byte", "held", "idle", "lessons", "model",
-        "outcome", "planning", "request_id", "response", "started", "status", "task", "ticket", "timed_out",
-        "turn_would_help", "upload", "usage", "use",
+        "api", "application", "awaits_body", "cache", "caller", "complete", "first_byte", "held", "idle", "lessons",
+        "model", "outcome", "planning", "request_id", "response", "started", "status", "task", "ticket", "timed_out",
+        "to_hold", "turn_would_help", "upload", "usage", "use",
     )  # fmt: skip
 
     def __init__(self, api: Api | None) -> None:
@@ -36,11 +36,12 @@ class Exchange:
         self.status = 499  # the client left
         self.complete = False
         self.outcome = Reason.REFUSED
-        self.cache = self.model = self.request_id = ""
+        self.application = self.cache = self.model = self.request_id = ""
         self.caller = b""  # whose lessons it reads, and adds to
         self.turn_would_help = False
         self.lessons: list[Lesson] = []  # what the planner learns if the engine accepts it
         self.ticket: Any = None  # by which the estimate counts it, once the engine has answered
+        self.to_hold: Any = None  # for the review, if the engine accepts it
         self.use: Any = None  # of a model, which the engine is asked about once it has accepted the request
         self.planning = self.first_byte = 0.0
         self.usage: Usage | None = None

@@ -1,75 +1,104 @@
-"""Finds the literal anchors that mark a block in every text, from words that all of them share."""
+"""Finds the literal text that marks a block, or an application, in every sample."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from itertools import product
+from os.path import commonprefix
 
+from sors_proxy.planner.find.cuts import balanced
 from sors_proxy.planner.moves.rules import Anchors
 from sors_proxy.planner.safety import words as w
-from sors_proxy.planner.safety.clocks import statement
+from sors_proxy.planner.text.lines import Kind
 from sors_proxy.planner.text.outline import Outline
-from sors_proxy.planner.text.strings import WALL, Span, escape, unescape
+from sors_proxy.planner.text.sentences import ends_sentence
+from sors_proxy.planner.text.strings import MESSAGE_BREAK, WALL, Span
+from sors_proxy.tune.traffic import Texts
 
-# A word with a digit, a path or an address in it may be someone's, even if the whole log has it.
-_PERSONAL = re.compile(r"\d|@|(?<![<\[])/|\\|~|\w\.\w")
+# A word with a digit, a path or an address in it may be someone's, even if every sample has it.
+_PERSONAL = re.compile(r"\d|@|(?<![<\[])/|\\|~|\w\.\w(?!d\b)")
 _WORD = re.compile(r"\s*(?:<[^<>\s]*>|[\u3040-\u9fff]|[^\s<\u3040-\u9fff]+|<)")
 _TELLING = 20  # characters, from which an anchor is unlikely to turn up in a value
-_LONGEST = 120
-_LEAST_SHARE = 0.5  # of the texts that must have a block
+_LONGEST = 160
+_MORE_STATIC = 200  # characters, that a block may hold in one sample beyond those in another
+LONG_MATCH, _SHORTEST_MATCH = 60, 20
 
 
-def anchors_for(outline: Outline, span: Span, texts: Sequence[str], inner: bool = False) -> Iterator[Anchors]:
-    """The plainest first. With `inner`, only anchors that lie outside the block."""
-    text, (start, end) = outline.text, span
-    first, last = outline.message_at(start)
-    block = text[start:end]
-    starts = [(anchor, True) for anchor in _shared(_beginnings(block, _changes(outline, start)), texts) if not inner]
-    starts += [(anchor, False) for anchor in _shared(_endings(text[max(first, start - 400) : start]), texts)]
-    for opening, holds_start in starts:
-        holders = [other for other in texts if opening in other]
-        is_closed = not outline.lines[outline.index_at(end - 1)].changing or block.endswith(">")
-        ends = [(anchor, True) for anchor in _shared(_endings(block), holders, 1.0) if is_closed and not inner]
-        ends += [
-            (anchor, False)
-            for anchor in _shared(_beginnings(text[end : min(last, end + 400)], _changes(outline, end)), holders, 1.0)
-        ]
-        if not text[end:last].strip():
-            ends.append(("", False))
-        if "\n" not in block:  # a clock never runs on to another line, so it need not depend on what follows
-            ends.insert(0 if statement(block) and not is_closed else len(ends), ("\n", False))
-        yield from (Anchors(opening, holds_start, closing, holds_end) for closing, holds_end in ends)
-
-
-def block_in(text: str, anchors: Anchors) -> str | None:
-    """What a rule with these anchors would take from a text of one or more messages."""
-    for message in text.split(f"\n\n{WALL}\n\n"):
-        if anchors.start in message and (span := anchors.locate(raw := escape(message))):
-            return unescape(raw[span[0] : span[1]])
+def block_in(text: str, anchors: Anchors) -> Span | None:
+    """What a rule with these anchors takes from a text of one or more messages."""
+    base = 0
+    for message in text.split(MESSAGE_BREAK):
+        if span := anchors.locate(message):
+            return base + span[0], base + span[1]
+        base += len(message) + len(MESSAGE_BREAK)
     return None
 
 
-def first_that_holds(
-    options: Iterator[Anchors], texts: Sequence[str], is_whole: Callable[[str, str], bool]
-) -> Anchors | None:
-    """In every text that has its start, it must mark a block that is whole."""
-    for anchors in islice(options, 40):
-        blocks = ((text, block_in(text, anchors)) for text in texts if anchors.start in text)
-        if all(block is not None and is_whole(text, block) for text, block in blocks):
-            return anchors
-    return None
+def anchors_for(texts: Texts, outline: Outline, span: Span, outside: bool = False) -> Anchors | None:
+    """Those that take the most that changes, and a whole block from each sample that has their start."""
+    text, static, best = outline.text, outline.static_size(*span), (-1, None)
+    found: tuple[int, Anchors | None] = best
+    for start, end in product(_starts(texts, outline, span, outside), _ends(texts, outline, span, outside)):
+        anchors, taken = Anchors(*start, *end), 0
+        if block_in(text, anchors) != span:
+            continue
+        for sample in (sample for sample in texts.samples if anchors.start in sample):
+            block, other = block_in(sample, anchors), texts.outline(sample)
+            if (
+                block is None
+                or (block[0] < block[1] and balanced(other, block) != block)
+                or other.static_size(*block) > static + _MORE_STATIC
+            ):
+                break
+            taken += block[1] - block[0]
+        else:
+            if taken > found[0] and all(block_in(one, anchors) for one in texts.all if anchors.start in one):
+                found = taken, anchors
+    return found[1]
 
 
-def identifying_texts(outline: Outline, texts: Sequence[str]) -> Iterator[str]:
-    """Stretches that all the texts have, from the top."""
+def own_wording(outline: Outline, texts: Sequence[str]) -> list[str]:
+    """Stretches that all of an application's texts have: the long ones from the top, and then the others."""
+    text, found = outline.text, []
     for line in outline.lines:
-        yield from (
-            one for one in _shared(_beginnings(line.text, line.changing, 2 * _TELLING), texts, 1.0) if len(one) > 4
-        )
+        shared = _shared_beginning(text[line.start : line.start + _LONGEST].partition(WALL)[0], texts)
+        found += [stretch.strip() for stretch in _beginnings(shared, changes=False, label_ends=False)[-1:]]
+        ending = _endings(text[max(0, line.end - _LONGEST) : line.end].rpartition(WALL)[2])[-1:]
+        found += [stretch for stretch in ending if all(stretch in one for one in texts)]
+    worded = (one for one in dict.fromkeys(found) if len(one) >= _SHORTEST_MATCH or one == text.strip())
+    return sorted(worded, key=lambda one: -min(len(one), LONG_MATCH))
 
 
-def _changes(outline: Outline, offset: int) -> bool:
-    line, _ = outline.after(offset) if offset else (outline.lines[0], "")
-    return line is not None and line.changing
+def _shared_beginning(text: str, texts: Sequence[str]) -> str:
+    for other in texts:
+        if text not in other:
+            at = other.find(text[:_SHORTEST_MATCH])
+            text = commonprefix([text, other[at : at + len(text)]]).rpartition(" ")[0] if at >= 0 else ""  # noqa: RUF071
+    return text
+
+
+def _starts(texts: Texts, outline: Outline, span: Span, outside: bool) -> Iterator[tuple[str, bool]]:
+    text, (start, end) = outline.text, span
+    if not outside:
+        changes = outline.lines[outline.index_at(start)].changing
+        yield from ((one, True) for one in _commonest(_beginnings(text[start:end], changes), texts))
+    ahead = text[max(outline.message_at(start)[0], start - _LONGEST - 1) : start]
+    yield from ((one, False) for one in _commonest(_endings(ahead), texts))
+
+
+def _ends(texts: Texts, outline: Outline, span: Span, outside: bool) -> Iterator[tuple[str, bool]]:
+    """A closing mark is the surest end. A last line that only looks static is the least sure."""
+    text, (start, end) = outline.text, span
+    last, below = outline.lines[outline.index_at(end - 1)], outline.after(end)[0]
+    is_closed = any(one.end == end and one.closed for one in outline.around(end - 1, end)) or last.kind is Kind.RULE
+    through = [] if outside or (last.changing and not is_closed) else _commonest(_endings(text[start:end]), texts)
+    if is_closed or (ends_sentence(last.text) and last.kind is Kind.PROSE):
+        yield from ((one, True) for one in through)
+    if "\n" not in text[start:end] and last.kind is not Kind.ITEM:  # a line need not depend on what follows it
+        yield "\n", False
+    behind = text[end : min(outline.message_at(start)[1], end + _LONGEST)]
+    yield from ((one, False) for one in _commonest(_beginnings(behind, bool(below and below.changing)), texts))
+    yield from [("\n\n", False), ("\n", False)] if behind.strip() else [("", False)]
+    yield from ((one, True) for one in through)
 
 
 def _is_personal(word: str, may_be_a_name: bool) -> bool:
@@ -77,47 +106,33 @@ def _is_personal(word: str, may_be_a_name: bool) -> bool:
     return bool(_PERSONAL.search(word)) or (bare[:1].isupper() and (may_be_a_name or w.CALENDAR.is_all_of(bare)))
 
 
-def _beginnings(text: str, changes: bool, telling: int = _TELLING) -> list[str]:
+def _beginnings(text: str, changes: bool, label_ends: bool = True) -> list[str]:
     """Ever longer, word by word, up to the first that may be personal or the value of a field."""
     found: list[str] = []
     for word in _WORD.finditer(text, 0, _LONGEST):
-        if (
-            _is_personal(word[0], changes and word[0][0] == " " and bool(found) and found[-1][-1].isalpha())
-            or word.end() == _LONGEST
-            or (found and _is_label(found[-1]) and "\n" not in word[0])
-        ):
+        follows_a_word = bool(found) and word[0][0] == " " and found[-1][-1].islower()
+        is_value = label_ends and bool(found) and found[-1].endswith((":", "：", "=")) and "\n" not in word[0]
+        if _is_personal(word[0], changes and follows_a_word and len(found) > 2) or word.end() == _LONGEST or is_value:
             break
         found.append(text[: word.end()])
-    return _worth_trying(found, telling)
+    return found
 
 
 def _endings(text: str) -> list[str]:
     tail, found = text[-_LONGEST:], []
-    for word in reversed(list(_WORD.finditer(tail))[len(text) > _LONGEST :]):
+    for word in reversed(list(_WORD.finditer(tail))[len(text) >= _LONGEST :]):
         if _is_personal(word[0], False):
             break
         found.append(tail[word.start() :].lstrip())
-    return _worth_trying(found, _TELLING)
+    return found
 
 
-def _is_label(words: str) -> bool:
-    return words.endswith((":", "：", "="))
-
-
-def _worth_trying(growing: list[str], telling: int) -> list[str]:
-    """A whole tag, then the shortest that is telling and longer ones; the short ones come last."""
-    worded = [one for one in growing if re.search(r"[^\W_]", one)]
-    tags = [one for one in worded[:1] if one.strip().startswith("<") and one.strip().endswith(">")]
-    return [
-        *tags,
-        *(one for one in worded if len(one) >= telling),
-        *(one for one in reversed(worded) if 3 < len(one) < telling),
-    ]
-
-
-def _shared(options: list[str], texts: Sequence[str], share: float = _LEAST_SHARE) -> list[str]:
-    """Those that most texts have, and of those only the ones that no shorter one outnumbers."""
-    counts = {one: sum(one in text for text in texts) for one in options}
-    most = max(counts.values(), default=0)
-    common = [one for one, count in counts.items() if count == most >= share * len(texts)]
-    return list(dict.fromkeys([*common[:2], *common[-1:], *sorted(common, key=len)[-1:]]))
+def _commonest(growing: list[str], texts: Texts) -> list[str]:
+    """Of those that the most samples have: a whole tag, the shortest that is telling, and the longest."""
+    worded = [one for one in growing if len(one.strip()) > 2 or one.strip() in "]}"]
+    counts = {one: sum(one in text for text in texts.samples) for one in worded}
+    telling = [one for one in worded if len(one) >= _TELLING and re.search(r"[^\W_]", one)] or worded[-1:]
+    most = max((counts[one] for one in worded if re.search(r"[^\W_]{4}", one)), default=max(counts.values(), default=0))
+    common = [one for one in worded if counts[one] >= most]
+    tags = [one for one in common[:1] if one.strip().startswith("<") and one.strip().endswith(">")]
+    return list(dict.fromkeys([*tags, *[one for one in telling if one in common][:1], *common[-1:]]))

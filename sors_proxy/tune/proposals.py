@@ -1,189 +1,215 @@
-"""Turns the blocks that change in a client's texts into rules that could be proposed."""
+"""Proposes rules for one application. Every saving is that of a replay under rules that can really be accepted."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from sors_proxy.planner.moves.rules import Anchors, ApplicationRules, DocumentsRule, Message, MoveRule
-from sors_proxy.planner.safety.guards import Guards
-from sors_proxy.planner.safety.landing import query_start
-from sors_proxy.planner.safety.order import are_ranked
-from sors_proxy.planner.survey import Survey
-from sors_proxy.planner.text.containers import Shape
-from sors_proxy.planner.text.documents import find_divider, split_documents
-from sors_proxy.planner.text.outline import Outline
+import msgspec
+
+from sors_proxy.planner.cost.ledger import CLEARLY_AHEAD, take_back
+from sors_proxy.planner.moves.rules import ApplicationRules, DocumentsRule, Rule
+from sors_proxy.planner.moves.tools import identify_tools, tool_names
 from sors_proxy.planner.text.prompt import Destination
-from sors_proxy.planner.text.strings import Span
-from sors_proxy.planner.text.units import Unit
-from sors_proxy.tune.anchors import anchors_for, block_in, first_that_holds, identifying_texts
-from sors_proxy.tune.blocks import Surveyed, outlines_of, survey
-from sors_proxy.tune.doubts import Doubt, doubts_about, farthest, instructs
-from sors_proxy.tune.traffic import LEAST_TEXTS, Client
+from sors_proxy.planner.text.strings import fingerprint
+from sors_proxy.tune.anchors import LONG_MATCH, block_in, own_wording
+from sors_proxy.tune.cuts import Change, Cut, Cutter
+from sors_proxy.tune.traffic import Application
 
-_NEAR_TO_FAR = list(Destination)
+Choice = tuple[tuple[Cut, Destination], ...]
+
+_ALIKE = 0.9
+_PAYS = 0.99  # of the prefill without it
+_NO_WORSE = 1.005
 
 
-@dataclass(eq=False)
-class Proposal:
-    """One rule, with an example of what it takes."""
+class Offer(msgspec.Struct):
+    """One cut of a proposal, with its destination."""
 
-    anchors: Anchors
-    text: str
-    span: Span
-    choices: tuple[Destination, ...] = ()  # the farthest first; none for documents
-    doubts: tuple[Doubt, ...] = ()
-    instructs: bool = False
-    values: int = 0  # how many different ones the log has
-    message: Message = "system"
-    divider: tuple[str, str] = ("", "")
+    cut: Cut
+    to: Destination
+    cost: int  # the prefill with it, and with the other proposals that it needs
+    cost_without: int
+    pays: bool
+
+
+class Proposer:
+    def __init__(
+        self, application: Application, others: Sequence[Application], in_file: Sequence[ApplicationRules]
+    ) -> None:
+        self.application = application
+        self.rules = application.rules or _identify(
+            application, others, in_file
+        )  # those accepted; None if it has no match
+        self._excerpt, self._costs = application.excerpt(), dict[object, int]()
+        self._changes: dict[ApplicationRules | None, list[Change]] = {}
 
     @property
-    def may_part_text(self) -> bool:
-        return any(doubt.parts_text for doubt in self.doubts)
+    def changes(self) -> list[Change]:
+        """What the accepted rules leave."""
+        if self.rules not in self._changes:
+            application, accepted = self.application, self.rules.rules if self.rules else ()
+            system, user = Cutter(application.system, accepted), Cutter(application.user, accepted)
+            asked, told = "\n".join(application.user.samples[:1]), "\n".join(application.system.samples[:1])
+            self._changes[self.rules] = [*system.moves(), *system.documents(asked[-2000:]), *user.documents(told)]
+        return self._changes[self.rules]
 
-    def rule(self, name: str, to: Destination) -> MoveRule | DocumentsRule:
-        return (
-            MoveRule(name, self.anchors, to)
-            if self.choices
-            else DocumentsRule(name, self.anchors, *self.divider, self.message)
-        )
+    def id_of(self, cut: Cut) -> str:
+        return rule_id(self.rules.name if self.rules else "", cut.rule)
+
+    def cost(self, choice: Choice = ()) -> int:
+        """On a part of the traffic, which is enough to choose by."""
+        key = self.rules, frozenset((cut.rule, to) for cut, to in choice)
+        if key not in self._costs:
+            self._costs[key] = self._excerpt.cost(self.with_rules(choice))
+        return self._costs[key]
+
+    @property
+    def direct(self) -> int:
+        return self._excerpt.direct
+
+    @property
+    def _cost_now(self) -> int:
+        return min(self.cost(), self.direct)
+
+    def with_rules(self, choice: Choice) -> ApplicationRules | None:
+        rules = self.rules
+        for cut, to in choice:
+            rules = rules and with_rule(rules, rule_for(cut, to), self.place_of(cut, rules))
+        return rules
+
+    def place_of(self, cut: Cut, rules: ApplicationRules) -> int:
+        """Among the application's moves. Slow values land first, so that they can be reused ahead of fast ones."""
+        own = (cut.values, cut.span[0])
+        texts = self.application.system.all
+        for index, rule in enumerate(rules.moves):
+            values = {text[slice(*(block_in(text, rule.anchors) or (0, 0)))] for text in texts}
+            if (len(values), (block_in(cut.text, rule.anchors) or (0, 0))[0]) > own:
+                return index
+        return len(rules.moves)
+
+    def choice(self, refused: Collection[str] = (), may_dare: bool = True) -> Choice:
+        """The moves that pay together, from the first cuts that do not overlap. Nothing, unless they beat today's."""
+        changes = self._left(refused)
+        runs = sorted(changes, key=lambda change: change.is_part)
+        smallest = sorted(changes, key=lambda change: change.span[1] - change.span[0])
+        choice = min((self._best_of(order, daring=False) for order in (runs, smallest)), key=self.cost)
+        # Permissions are proposed for another role only where that gains clearly more.
+        if may_dare and self.cost(daring := self._best_of(runs, daring=True)) < CLEARLY_AHEAD * self.cost(choice):
+            choice = daring
+        return choice if self.cost(choice) <= _PAYS * self._cost_now else ()
+
+    def proposals(self, refused: Collection[str] = (), may_dare: bool = True) -> tuple[list[list[Offer]], Choice]:
+        """The most valuable first, and the choice among them that gains most."""
+        choice = self.choice(refused, may_dare)
+        found = [offers for change in self._left(refused) if (offers := self._offers(change, choice))]
+        chosen = {cut for cut, _ in choice}
+        found.sort(key=lambda offers: (offers[0].cut not in chosen, offers[0].cost - offers[0].cost_without))
+        return found, choice
+
+    def offer(self, cut: Cut, choice: Choice, to: Destination | None = None) -> Offer:
+        """Beside those of the choice that it leaves room for. Without `to`, where it saves most."""
+        others = tuple((other, place) for other, place in choice if not cut.overlaps(other.rule))
+        without = min(self.cost(others), self._cost_now)
+        daring = any(other.farthest is Destination.SYSTEM is not place for other, place in choice)
+        places = [to] if to else [place for other, place in choice if other is cut] or _places(cut, daring)
+        best = min(reversed(places), key=lambda place: self.cost((*others, (cut, place))))
+        cost = self.cost((*others, (cut, best)))
+        pays = (cut, best) in choice or cost <= _PAYS * without
+        return Offer(cut, best, cost, self.cost(others), pays)
+
+    def _left(self, refused: Collection[str]) -> list[Change]:
+        cuts = ((change, [cut for cut in change.cuts if self.id_of(cut) not in refused]) for change in self.changes)
+        return [msgspec.structs.replace(change, cuts=left) for change, left in cuts if left and self.rules]
+
+    def _offers(self, change: Change, choice: Choice) -> list[Offer]:
+        """Cuts that may go equally far save about the same, so one replay stands for them all."""
+        replayed: dict[Destination, Offer] = {}
+        for cut in sorted(change.cuts, key=lambda cut: all(cut is not other for other, _ in choice)):
+            if cut.farthest not in replayed:
+                replayed[cut.farthest] = self.offer(cut, choice)
+        offers = [msgspec.structs.replace(replayed[cut.farthest], cut=cut) for cut in change.cuts]
+        return [offer for offer in offers if offer.pays]
+
+    def _best_of(self, changes: Sequence[Change], daring: bool) -> Choice:
+        cuts: list[Cut] = []
+        for change in changes:
+            free = (cut for cut in change.cuts if not any(cut.overlaps(other.rule) for other in cuts))
+            if (cut := next(free, None)) is not None and not any(_covers(other, change) for other in cuts):
+                cuts.append(cut)
+        cuts.sort(key=lambda cut: (cut.values, cut.span))
+        # A first pass may keep a move that pays only beside another, which it then takes back.
+        choice = take_back({cut: _places(cut, daring) for cut in cuts}, self.cost, _NO_WORSE)
+        return take_back({cut: (to,) for cut, to in choice}, self.cost, _NO_WORSE)
 
 
-def proposals_for(client: Client, existing: ApplicationRules | None) -> list[Proposal]:
-    """Every rule that could be written, whether or not it pays."""
-    found: list[Proposal] = []
-    texts = client.texts if client.has_system_text else []
-    if len(texts) >= LEAST_TEXTS:
-        outlines = outlines_of(texts)
-        found += _moves(client, [survey(outline, texts) for outline in outlines])
-        found += _documents(outlines, texts, "system", "")
-    asked = list(dict.fromkeys(request.asked for request in client.requests if "\n" in request.asked))
-    if len(asked) >= LEAST_TEXTS:
-        found += _documents(outlines_of(asked), asked, "user", texts[0] if texts else "")
-    return [one for one in found if existing is None or not _is_covered(one, existing)]
+def rule_id(application: str, rule: Rule) -> str:
+    """The same for a proposed cut and for the rule that it becomes."""
+    return fingerprint(f"{application}\0{type(rule).__name__} {rule.message} {rule.anchors}")[:8].hex()
 
 
-def identify(client: Client, others: Sequence[Client], name: str) -> ApplicationRules | None:
-    """A match that fits no other client, by its words if they can tell, else with its tools or its model."""
-    texts = client.texts
-    stretches = list(dict.fromkeys(identifying_texts(outlines_of(texts)[0], texts)))
-    narrowing = [("", ())] + [("", tuple(sorted(client.tools)))] * bool(client.tools) + [(client.model, ())]
-    for model, tools in narrowing:
-        rivals = [
-            text
-            for other in others
-            if ApplicationRules(name, "", model, tools).admits(other.model, other.tools)
-            for text in other.texts
-        ]
-        if match := next((one for one in stretches if not any(one in text for text in rivals)), None):
-            return ApplicationRules(name, match, model, tools)
+def rule_for(cut: Cut, to: Destination) -> Rule:
+    if isinstance(cut.rule, DocumentsRule):
+        return cut.rule
+    return replace(cut.rule, to=to, permissions_stay=cut.rule.permissions_stay and to is not Destination.SYSTEM)
+
+
+def with_rule(rules: ApplicationRules, rule: Rule, place: int) -> ApplicationRules:
+    rule = replace(rule, name=repr(rule.anchors))
+    if isinstance(rule, DocumentsRule):
+        return replace(rules, documents=(*rules.documents, rule))
+    return replace(rules, moves=(*rules.moves[:place], rule, *rules.moves[place:]))
+
+
+def _covers(cut: Cut, change: Change) -> bool:
+    return (
+        type(cut.rule) is type(change.cuts[0].rule)
+        and cut.text == change.text
+        and cut.span[0] <= change.span[0] < cut.span[1]
+    )
+
+
+def _places(cut: Cut, daring: bool) -> list[Destination]:
+    """The farthest first."""
+    if isinstance(cut.rule, DocumentsRule) or (cut.farthest is Destination.SYSTEM and not daring):
+        return [Destination.SYSTEM]
+    return [Destination.TURN] * (cut.farthest is Destination.TURN) + [Destination.CONVERSATION, Destination.SYSTEM]
+
+
+def _identify(
+    application: Application, others: Sequence[Application], in_file: Sequence[ApplicationRules]
+) -> ApplicationRules | None:
+    """A long stretch of its own wording that no other application has, if need be with its model and its tools."""
+    texts = application.system if application.system.all else application.user
+    if not texts.all:
+        return None
+    wording = own_wording(texts.outline(texts.all[-1]), application.leads)
+    prompt, rivals = application.requests[-1].prompt, [other for other in others if not _is_alike(other, application)]
+    # The file may still hold its name, with a match that an update of its client has ended.
+    names = (application.name, *(f"{application.name} ({number})" for number in range(2, len(in_file) + 2)))
+    plain = ApplicationRules(next(name for name in names if all(name != one.name for one in in_file)), "")
+    narrow = replace(plain, model=prompt.model.replace("*", "?"), tools=_tools_of(application))
+    for rules in (plain, narrow):
+        admitted = [one for one in rivals if rules is plain or _is_admitted(one, rules)]
+        free = (match for match in wording if not any(match in text for one in admitted for text in one.leads))
+        if match := next(free, None):
+            return replace(rules if len(match) >= LONG_MATCH else narrow, match=match)
     return None
 
 
-def _is_covered(proposal: Proposal, existing: ApplicationRules) -> bool:
-    block = proposal.text[slice(*proposal.span)]
-    rules = existing.moves if proposal.choices else existing.documents
-    taken = (block_in(proposal.text, rule.anchors) for rule in rules if rule.message == proposal.message)
-    return any(other and (other in block or block in other) for other in taken)
+def _is_alike(other: Application, application: Application) -> bool:
+    """To a rule it is the same application, if this one has sent nearly all the text that never changes in it."""
+    theirs = set.intersection(*(set(text.split("\n")) for text in other.leads))
+    known = theirs.intersection(line for text in application.leads for line in text.split("\n"))
+    return sum(map(len, known)) > _ALIKE * sum(map(len, theirs))
 
 
-def _moves(client: Client, surveyed: Sequence[Surveyed]) -> list[Proposal]:
-    texts = client.texts
-    runs = {one.outline.text: dict(_runs(one)) for one in surveyed}
-    guards = {one.outline.text: Guards(one.outline) for one in surveyed}
-
-    def is_whole(text: str, block: str) -> bool:
-        if text not in runs:  # the survey has not read it, so it must at least be balanced
-            return all(container.closed for container in Outline(block).containers)
-        return block in runs[text]
-
-    found: list[Proposal] = []
-    # The text with the most blocks comes first, and the others add the blocks that it lacks.
-    for one in sorted(surveyed, key=lambda one: -len(one.units))[:4]:
-        text = one.outline.text
-        for units in _neighbours(one):
-            marked = [block for proposal in found if (block := block_in(text, proposal.anchors))]
-            if any(text[unit.start : unit.end] in block for unit in units for block in marked):
-                continue
-            spans = [(unit.start, unit.end) for unit in units]
-            options = [first_that_holds(anchors_for(one.outline, span, texts), texts, is_whole) for span in spans]
-            # Neighbours that no anchor can tell apart move as one.
-            if not all(options) and len(spans) > 1:
-                whole = (spans[0][0], spans[-1][1])
-                if together := first_that_holds(anchors_for(one.outline, whole, texts), texts, is_whole):
-                    spans, options = [whole], [together]
-            for span, anchors in zip(spans, options, strict=True):
-                if anchors is not None:
-                    places = [(guards[t], runs[t][block]) for t in runs if (block := block_in(t, anchors))]
-                    found.append(_move(client, Proposal(anchors, text, span), places))
-    return [one for one in found if one.values >= 2]
+def _is_admitted(other: Application, rules: ApplicationRules) -> bool:
+    prompt = other.requests[-1].prompt
+    return rules.admits(prompt.model, identify_tools(prompt.tools) if prompt.tools else ())
 
 
-def _move(client: Client, proposal: Proposal, places: list[tuple[Guards, list[Unit]]]) -> Proposal:
-    """Each place is the block in one text. What holds in any of them holds for the rule."""
-    values = {text: block_in(text, proposal.anchors) for text in client.texts}
-    first: dict[bytes, str | None] = {}
-    changed = {
-        r.thread for r in client.requests if r.thread and first.setdefault(r.thread, values[r.lead]) != values[r.lead]
-    }
-    limit = min((farthest(g.outline, unit) for g, units in places for unit in units), key=_NEAR_TO_FAR.index)
-    lifetimes = [Destination.TURN] * bool(changed) + [Destination.CONVERSATION, Destination.SYSTEM]
-    proposal.choices = tuple(to for to in lifetimes if _NEAR_TO_FAR.index(to) <= _NEAR_TO_FAR.index(limit))
-    proposal.instructs = any(instructs(g.outline, unit) for g, units in places for unit in units)
-    doubts = (doubt for g, units in places for doubt in doubts_about(g, _as_one(units)))
-    proposal.doubts = tuple(sorted(dict.fromkeys(doubts), key=lambda doubt: not doubt.parts_text))[:5]
-    proposal.values = len(set(values.values()))
-    return proposal
-
-
-def _as_one(units: list[Unit]) -> Unit:
-    first, last = units[0], units[-1]
-    if first is last:
-        return first
-    return Unit(first.shape, first.start, last.end, (first.body[0], last.body[1]), first.name, first.lead_in, last.note)
-
-
-def _neighbours(surveyed: Surveyed) -> list[list[Unit]]:
-    """Units with only white space between them."""
-    groups: list[list[Unit]] = []
-    for unit in surveyed.units:
-        if groups and not surveyed.outline.text[groups[-1][-1].end : unit.start].strip():
-            groups[-1].append(unit)
-        else:
-            groups.append([unit])
-    return groups
-
-
-def _runs(surveyed: Surveyed) -> Iterator[tuple[str, list[Unit]]]:
-    for units in _neighbours(surveyed):
-        for run in (units, *([unit] for unit in units)):
-            yield surveyed.outline.text[run[0].start : run[-1].end], run
-
-
-def _documents(outlines: Sequence[Outline], texts: Sequence[str], message: Message, context: str) -> list[Proposal]:
-    lists = {outline.text: span for outline in outlines if (span := _document_list(outline, message, context))}
-    dividers = sorted(find_divider(text[slice(*span)]) for text, span in lists.items())
-    if 2 * len(lists) <= len(outlines):
-        return []
-    divider = max((list(group) for _, group in groupby(dividers)), key=len)[0]
-
-    def is_whole(text: str, block: str) -> bool:
-        documents = [block[start:end] for start, end in split_documents(block, *divider)]
-        as_surveyed = text not in lists or text[slice(*lists[text])] == block
-        return as_surveyed and (len(documents) < 2 or not are_ranked(documents))
-
-    outline = next(outline for outline in outlines if outline.text in lists)
-    span = lists[outline.text]
-    anchors = first_that_holds(anchors_for(outline, span, texts, inner=True), texts, is_whole)
-    return [Proposal(anchors, outline.text, span, message=message, divider=divider)] if anchors else []
-
-
-def _document_list(outline: Outline, message: Message, context: str) -> Span | None:
-    judged = Survey(outline, (lambda: context) if message == "user" else None, wants_documents=True).units()
-    unit = next((one.unit for one in judged if one.holds_documents), None)
-    if unit is None:
-        return None
-    start, end = unit.body
-    if message == "user" and unit.shape is Shape.PROSE and start < (query := query_start(outline) or end) < end:
-        end = start + len(outline.text[start:query].rstrip())
-    return start, end
+def _tools_of(application: Application) -> tuple[str, ...]:
+    """Those that all its requests have."""
+    listed = (
+        msgspec.json.decode(tools or b"[]") for tools in {request.prompt.tools for request in application.requests}
+    )
+    return tuple(sorted(set.intersection(*(set(tool_names(tools)) for tools in listed))))

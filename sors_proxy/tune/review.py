@@ -1,176 +1,157 @@
-"""The review of one client: which proposals are put to the operator, and in what words."""
+"""The review of held requests. The server, `sors tune` and `sors analyze` all show this."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from os.path import commonprefix
+from collections.abc import Collection, Iterator, Sequence
+
+import msgspec
 
 from sors_proxy.planner.moves.rules import ApplicationRules, DocumentsRule, MoveRule
 from sors_proxy.planner.text.prompt import Destination
-from sors_proxy.planner.text.strings import WALL, fingerprint
-from sors_proxy.settings import Settings
-from sors_proxy.tune.editing import add_rules
-from sors_proxy.tune.proposals import Proposal, identify, proposals_for
-from sors_proxy.tune.savings import Choice, Savings
-from sors_proxy.tune.traffic import LEAST_TEXTS, Client
+from sors_proxy.planner.text.strings import Span
+from sors_proxy.tune.anchors import block_in
+from sors_proxy.tune.breakers import breakers_of
+from sors_proxy.tune.cuts import Cut
+from sors_proxy.tune.proposals import Choice, Offer, Proposer, rule_for, rule_id, with_rule
+from sors_proxy.tune.traffic import Application
 
-_PLACES = {
+PLACES = {
     Destination.SYSTEM: "the end of its own message",
     Destination.CONVERSATION: "the start of the first user message",
     Destination.TURN: "the newest user message or tool result",
 }
-_LEAST_REQUESTS = 8
-_MOST_PROPOSALS = 12
-_LINES_SHOWN, _WIDTH = 4, 108
+_QUOTED = 60  # characters
+_NOTICEABLE = 0.1  # of the prefill
 
 
-@dataclass
-class Reviewer:
-    say: Callable[[str], None]
-    accepts: Callable[[Proposal], bool]
+class Doubt(msgspec.Struct, frozen=True):
+    words: str
+    about: Span  # in the cut's text
 
 
-def review(
-    clients: Sequence[Client],
-    rules_text: str,
-    existing: Sequence[ApplicationRules],
-    settings: Settings,
-    reviewer: Reviewer,
-) -> str:
-    """Returns the text of the rules file with what was accepted."""
-    names = {application.name for application in existing}
-    small = [client for client in clients if client.count < LEAST_TEXTS]
-    for number, client in enumerate((client for client in clients if client.count >= LEAST_TEXTS), 1):
-        known = _rules_of(client, existing)
-        name = known.name if known else _new_name(client, names)
-        reviewer.say(f"\n=== {number}. {name}: {describe(client)} ===\n{_excerpt(client.texts[0][:300], 1, '    ')}")
-        proposals = proposals_for(client, known)[:_MOST_PROPOSALS]
-        base = known or (
-            identify(client, [other for other in clients if other is not client], name) if proposals else None
-        )
-        if base is None or not proposals:
-            reviewer.say(
-                "No text of its own tells it from the other applications." if proposals else _why_nothing(client, known)
+class Proposed(msgspec.Struct, frozen=True):
+    """One cut, with all that it takes to show it and to accept it."""
+
+    cut: Cut
+    to: Destination
+    application: ApplicationRules  # with the rules that it had
+    place: int  # among those
+    requests: tuple[int, ...]  # the numbers of one request for each text that has the block; its own comes first
+    gain: float  # times less prefill than going direct, with it and the other proposals
+    gain_without: float
+
+    @property
+    def id(self) -> str:
+        return rule_id(self.application.name, self.cut.rule)
+
+    @property
+    def is_move(self) -> bool:
+        return isinstance(self.cut.rule, MoveRule)
+
+    def rule(self, to: Destination) -> MoveRule | DocumentsRule:
+        return rule_for(self.cut, to)
+
+    def rules(self, to: Destination) -> ApplicationRules:
+        return with_rule(self.application, self.rule(to), self.place)
+
+    def doubts(self, to: Destination) -> list[Doubt]:
+        cut = self.cut
+        doubts = [Doubt(f'{one.words} See "{_quoted(cut.text, one.about)}"', one.about) for one in cut.objections]
+        if self.is_move and cut.farthest is Destination.SYSTEM and to is not Destination.SYSTEM:
+            doubts.append(
+                Doubt("It speaks of permissions or safety. In a user's message it loses authority.", cut.span)
             )
-        elif accepted := _review_client(client, base, proposals, Savings(client, base, settings), reviewer):
-            rules_text = add_rules(rules_text, base, accepted)
-            existing, names = [*existing, base], names | {name}
-    if small:
-        reviewer.say(f"\n{sum(client.count for client in small):,} other requests have too little in common to tell.")
-    return rules_text
+        elif self.is_move and cut.farthest is Destination.CONVERSATION and to is Destination.TURN:
+            doubts.append(Doubt("It may hold instructions, which could then become part of a tool's result.", cut.span))
+        return doubts
+
+    def note(self, to: Destination) -> str:
+        """What changes beside the position."""
+        if not self.is_move:
+            return "The retriever's ranking is lost."
+        if to is Destination.SYSTEM:
+            return "It stays system text."
+        role = "It is system text now, and becomes part of " + PLACES[to].removeprefix("the start of ") + "."
+        return f"{role} It may hold instructions." if self.cut.farthest is Destination.CONVERSATION else role
 
 
-def describe(client: Client) -> str:
-    tools = f", {len(client.tools)} tools" if client.tools else ""
-    return (
-        f"{client.count:,} requests, system text of {len(client.texts[0]) * client.has_system_text:,} characters{tools}"
+class Reviewed(msgspec.Struct, frozen=True):
+    """One application. Its costs are characters of prefill on its held requests."""
+
+    name: str
+    requests: tuple[int, ...]  # by number
+    conversations: int
+    direct: int
+    accepted: int  # under the rules that it has
+    proposed: int  # and with the best of the proposals too
+    proposals: list[list[Proposed]]  # the most valuable first, each with its likeliest cut first
+    remarks: list[str]  # why there is no proposal, or why one is missing
+
+
+def review(proposer: Proposer, refused: Collection[str] = (), may_dare: bool = True) -> Reviewed:
+    application = proposer.application
+    offers, choice = proposer.proposals(refused, may_dare)
+    accepted = application.cost(proposer.rules)
+    return Reviewed(
+        application.name,
+        tuple(request.held.number for request in application.requests),
+        application.conversations,
+        application.direct,
+        accepted,
+        min(accepted, application.cost(proposer.with_rules(choice))) if choice else accepted,
+        [[proposed(proposer, offer) for offer in cuts] for cuts in offers],
+        list(_remarks(proposer, choice, bool(refused))),
     )
 
 
-def has_seen_enough(client: Client) -> bool:
-    return client.count >= _LEAST_REQUESTS and client.conversations >= LEAST_TEXTS
+def proposers_for(applications: Sequence[Application], rules: Sequence[ApplicationRules]) -> Iterator[Proposer]:
+    for application in applications:
+        yield Proposer(application, [other for other in applications if other is not application], rules)
 
 
-def _review_client(
-    client: Client, base: ApplicationRules, proposals: list[Proposal], savings: Savings, reviewer: Reviewer
-) -> list[tuple[str, MoveRule | DocumentsRule]]:
-    refused: set[Proposal] = set()
-    accepted: set[tuple[Proposal, Destination]] = set()
-    choice = savings.best(proposals)
-    while pending := next((entry for entry in choice if entry not in accepted), None):
-        reviewer.say(_present(*pending, choice, savings))
-        if reviewer.accepts(pending[0]):
-            accepted.add(pending)
-        else:
-            refused.add(pending[0])
-            choice = savings.best(proposals, refused)
-    if dropped := {proposal for proposal, _ in accepted} - {proposal for proposal, _ in choice}:
-        reviewer.say(
-            f"\n{len(dropped)} that you accepted paid only together with one that is refused, and are left out."
+def proposed(proposer: Proposer, offer: Offer) -> Proposed:
+    cut, rules, application = offer.cut, proposer.rules, proposer.application
+    assert rules is not None  # with no match, nothing is offered
+    texts = application.system if cut.rule.message == "system" else application.user
+    holders = (text for text in (cut.text, *reversed(texts.all)) if block_in(text, cut.rule.anchors))
+    gains = (round(proposer.direct / cost, 2) for cost in (offer.cost, offer.cost_without))
+    requests = tuple(dict.fromkeys(texts.sent_in[text] for text in holders))
+    return Proposed(cut, offer.to, rules, proposer.place_of(cut, rules), requests, *gains)
+
+
+def _quoted(text: str, span: Span) -> str:
+    """A few words alone are shown with those around them."""
+    start, end = span
+    if end - start < _QUOTED // 3:
+        start = max(start - _QUOTED // 2, text.rfind("\n", 0, start) + 1)
+        end = start + _QUOTED
+    return text[start : min(end, start + _QUOTED)].strip().partition("\n")[0]
+
+
+def _remarks(proposer: Proposer, choice: Choice, has_refusals: bool) -> Iterator[str]:
+    """Nothing that costs prefill is passed over in silence."""
+    application = proposer.application
+    breakers = breakers_of(application, proposer.rules)
+    costs = {one.kind for one in breakers if one.remaining > _NOTICEABLE * application.direct}
+    if "tools" in costs:
+        yield "Its tools change from request to request, so all that follows them is computed again. No rule can help."
+    if "history" in costs:
+        yield "Its client rewrites earlier messages, so the history is computed again. No rule can help."
+    if proposer.rules is None and proposer.changes:
+        yield "No long stretch of its wording is its own, so a rule could not tell it from other applications."
+    for change in (change for change in proposer.changes if not change.cuts):
+        yield (
+            f'No rule can take "{_quoted(change.text, change.span)}": it is all of its message, '
+            "or no unchanging text marks it in every request."
         )
-    if choice:
-        gain, now = (savings.direct / savings.cost(one) for one in (choice, ()))
-        reviewer.say(
-            f"\nWith these rules: {gain:.2f}x less prefill than going direct. Without them, Sors gives {now:.2f}x."
+    if choice or proposer.rules is None or costs & {"tools", "history"}:
+        return
+    if has_refusals:
+        yield "Nothing that is left would pay."
+    elif len(application.leads) < 2 and application.conversations < 6:
+        yield (
+            "Too few different texts to tell: its system text has not changed yet. "
+            "Use it in a new conversation, in another project or on another day."
         )
+    elif "user" in costs:
+        yield "What changes is in the user's message, ahead of text that does not. Write a rule by hand, or tag it."
     else:
-        reviewer.say(
-            "\nNothing that is left would pay." if refused else _why_nothing(client, base if base.rules else None)
-        )
-    return [(_comment(proposal, to, choice, savings), proposal.rule("", to)) for proposal, to in choice]
-
-
-def _present(proposal: Proposal, to: Destination, choice: Choice, savings: Savings) -> str:
-    text, (start, end) = proposal.text, proposal.span
-    ahead = text[:start].rpartition(WALL)[2]
-    place = f"line {ahead.count(chr(10)) + 1} of the {proposal.message} text"
-    action = (
-        f"Move from {place} to {_PLACES[to]}:"
-        if proposal.choices
-        else f"Reorder the documents at {place}, to repeat an order already sent:"
-    )
-    doubts = [f"{'DOUBT' if doubt.parts_text else 'Note'}: {doubt.text}" for doubt in proposal.doubts]
-    if proposal.instructs and to is not Destination.SYSTEM:
-        doubts.append(
-            "Note: It may hold instructions. They become part of the user's message, and go no farther than the first."
-        )
-    if not proposal.choices:
-        doubts.append("Note: The retriever's ranking is lost.")
-    before = "\n".join(ahead.rstrip()[-8 * _WIDTH :].split("\n")[-2:])
-    after = "\n".join(text[end:].partition(WALL)[0].lstrip()[: 8 * _WIDTH].split("\n")[:2])
-    return "\n".join([
-        f"\n{action}",
-        _excerpt(before or "(the start of the message)", 2, "      "),
-        _excerpt(text[start:end], _LINES_SHOWN, "    > "),
-        _excerpt(after or "(the end of the message)", 2, "      "),
-        f"  {_comment(proposal, to, choice, savings)}",
-        *(f"  {doubt}" for doubt in doubts),
-    ])  # fmt: skip
-
-
-def _comment(proposal: Proposal, to: Destination, choice: Choice, savings: Savings) -> str:
-    others = tuple(entry for entry in choice if entry[0] is not proposal)
-    gain, without = savings.direct / savings.cost(choice), savings.direct / savings.cost(others) if others else 1
-    return f"On replay, {gain:.2f}x less prefill with it and {without:.2f}x without" + (
-        ", given the other rules." if others else "."
-    )
-
-
-def _excerpt(text: str, count: int, margin: str) -> str:
-    lines = [_shortened(line) for line in text.split("\n") if line.strip()]
-    if len(lines) > 2 * count > 2:
-        lines[count:-count] = [f"[... {len(lines) - 2 * count} more lines ...]"]
-    return "\n".join(margin + line for line in (lines[:1] if count == 1 else lines))
-
-
-def _shortened(line: str) -> str:
-    if len(line) <= _WIDTH:
-        return line
-    head, tail = line[: _WIDTH // 2], line[7 - _WIDTH // 2 :]
-    return f"{head.rsplit(' ', 1)[0]} [...] {tail.split(' ', 1)[-1]}"
-
-
-def _why_nothing(client: Client, known: ApplicationRules | None) -> str:
-    if not has_seen_enough(client) or len(client.texts) == LEAST_TEXTS - 1:
-        return (
-            "The log is too short to tell: record at least three conversations, from different users, projects or days."
-        )
-    if known:
-        return "Its rules leave nothing more that would pay."
-    if not client.has_system_text or len(client.texts) == 1:
-        return "It is already well laid out: there is nothing to move."
-    shared = commonprefix(client.texts)  # noqa: RUF071
-    line = shared.rpartition(WALL)[2].count("\n") + 1
-    return f"Its system text changes from line {line} on, but no move of a whole block would pay."
-
-
-def _rules_of(client: Client, existing: Sequence[ApplicationRules]) -> ApplicationRules | None:
-    admitted = (rules for rules in existing if rules.admits(client.model, client.tools))
-    return next((rules for rules in admitted if rules.match in client.texts[0]), None)
-
-
-def _new_name(client: Client, taken: set[str]) -> str:
-    """It will be on the dashboard, so it holds no prompt text."""
-    stem = f"{client.model[:40] or 'application'} {fingerprint(client.opening).hex()[:4]}"
-    return next(
-        name for number in range(len(taken) + 1) if (name := f"{stem} ({number + 1})" if number else stem) not in taken
-    )
+        yield "Nothing more to gain: no move of what changes would save prefill."

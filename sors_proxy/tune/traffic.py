@@ -1,129 +1,216 @@
-"""Sorts requests into applications, and keeps the first stretch of each."""
+"""Sorts held requests into the planner's applications, and replays them under any rules against a prefix cache."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from functools import cache, cached_property
+from itertools import accumulate, compress, count
 
-from sors_proxy.apis import Api
-from sors_proxy.planner.learn.alignment import Hashed, Sample
-from sors_proxy.planner.learn.applications import Applications, Finding, line_keys
-from sors_proxy.planner.learn.tools import NO_TOOLS
-from sors_proxy.planner.text.prompt import newest_input
-from sors_proxy.planner.text.strings import fingerprint, is_too_large, joined
-from sors_proxy.rewriter import Rewriter
+from sors_proxy.apis import API_BY_PATH
+from sors_proxy.apis.reader import Reader
+from sors_proxy.insight.applications import name_of
+from sors_proxy.insight.rendering import Rendered, render
+from sors_proxy.planner import Planner, Reason
+from sors_proxy.planner.cost.prefix_cache import PrefixCache
+from sors_proxy.planner.find.alignment import HashedLines, Sample, changing_lines, opening_of
+from sors_proxy.planner.memory.conversations import Thread
+from sors_proxy.planner.moves.rules import ApplicationRules, Message
+from sors_proxy.planner.moves.tools import identify_tools
+from sors_proxy.planner.text.edits import Edits
+from sors_proxy.planner.text.outline import Outline
+from sors_proxy.planner.text.prompt import Prompt, newest_input
+from sors_proxy.planner.text.strings import is_too_large
+from sors_proxy.rewriter import Draft, Rewriter
 from sors_proxy.settings import Settings
+from sors_proxy.tune.held import HeldRequest
 
-LEAST_TEXTS = 3  # one change is only an edit
-_MOST_REQUESTS, _MOST_BYTES = 300, 16 << 20  # of one application
-_MOST_HELD = 512 << 20
+_MOST_SAMPLES = 24
 _FINGERPRINTS = 400_000
+_EXCERPT_BYTES, _LEAST_EXCERPT = 800_000, 16
+_FEW_CONVERSATIONS = 3
 
 
-class Seen(NamedTuple):
-    number: int
-    api: Api
-    body: bytes
-    thread: bytes  # its conversation
-    lead: str  # its system text or, with none, its first user message
-    asked: str  # its newest user message, if it opens a conversation or follows fixed examples
+@dataclass(frozen=True)
+class Setup:
+    """All that decides how a Sors lays a request out, but for what it has learned."""
+
+    settings: Settings
+    rules: Sequence[ApplicationRules] = ()
+    tools_first: dict[str, bool] = field(default_factory=dict)
+    reader: Reader = field(default_factory=Reader)
+
+    @classmethod
+    def of(cls, settings: Settings, running: Rewriter) -> "Setup":
+        return cls(settings, running.planner.rules, dict(running.planner.tools_first), running.reader)
+
+    def rewriter(self) -> Rewriter:
+        rewriter = Rewriter(replace(self.settings, rules_file="none"))
+        rewriter.reader, rewriter.planner.rules, rewriter.planner.tools_first = (
+            self.reader,
+            self.rules,
+            self.tools_first,
+        )
+        return rewriter
 
 
-@dataclass
-class Client:
-    model: str
-    tools: frozenset[str]
-    has_system_text: bool
-    opening: bytes
-    count: int = 0  # all its requests, kept or not
-    size: int = 0  # of those kept
-    requests: list[Seen] = field(default_factory=list)
+@dataclass(eq=False)
+class Parsed:
+    """A held request, with its tags followed."""
+
+    held: HeldRequest
+    prompt: Prompt
+    tagged: Edits
+    draft: Draft  # as the planner left it, under no rules
+
+    @cached_property
+    def rendered(self) -> Rendered:
+        return render(self.held.body)
+
+    @cached_property
+    def lead(self) -> str:
+        """Its system text or, with none, its first user message."""
+        return self.tagged.read_all(self.prompt.system or self.prompt.turn(0).texts[:1])
 
     @property
-    def texts(self) -> list[str]:
+    def thread(self) -> Thread:
+        conversation = self.draft.plan.lesson and self.draft.plan.lesson.conversation
+        return conversation.thread if conversation else Thread(b"%d" % self.held.number, requests=1)
+
+    @property
+    def opens(self) -> bool:
+        return self.thread.requests == 1
+
+    def text(self, message: Message, opens: bool = False) -> str:
+        """Of a user's messages, only the one that opens a conversation counts."""
+        if message == "system":
+            return self.lead if self.prompt.system else ""
+        turn = self.prompt.turn(newest_input(self.prompt))
+        return self.tagged.read(turn.texts[0]) if (opens or self.opens) and turn.role == "user" and turn.texts else ""
+
+
+class Texts:
+    """The different texts that an application has sent in one place. A line that all of them have is static."""
+
+    def __init__(self, requests: Sequence[Parsed], message: Message) -> None:
+        self.message = message
+        self.sent_in = {request.text(message): request.held.number for request in requests}
+        self.all = [text for text in self.sent_in if text and not is_too_large(text)]
+        self.samples = self.all[:: len(self.all) // _MOST_SAMPLES + 1]  # from all over the traffic
+        hashed = [Sample(b"", HashedLines(text).kept) for text in self.samples]
+        self._outlines: dict[str, Outline] = {}
+        self._changing = cache(lambda text: changing_lines(HashedLines(text), hashed, 1, 1.0))
+
+    def lines_that_change(self, text: str) -> set[str]:
+        return set(compress(text.split("\n"), self._changing(text)))
+
+    def outline(self, text: str) -> Outline:
+        if text not in self._outlines:
+            self._outlines[text] = Outline(text, self._changing(text))
+        return self._outlines[text]
+
+
+@dataclass(eq=False)
+class Application:
+    name: str
+    rules: ApplicationRules | None  # those of the rules file that match it
+    planner: Planner  # whose options and knowledge of the engine hold for a replay
+    requests: list[Parsed] = field(default_factory=list)
+
+    @cached_property
+    def system(self) -> Texts:
+        return Texts(self.requests, "system")
+
+    @cached_property
+    def user(self) -> Texts:
+        return Texts(self.requests, "user")
+
+    @cached_property
+    def leads(self) -> list[str]:
         return list(dict.fromkeys(request.lead for request in self.requests))
 
     @property
     def conversations(self) -> int:
-        return len({request.thread or request.number for request in self.requests})
+        return sum(request.opens for request in self.requests)
+
+    @cached_property
+    def direct(self) -> int:
+        return sum(self.prefills([request.rendered for request in self.requests]))
+
+    def cost(self, rules: ApplicationRules | None) -> int:
+        return sum(self.prefills(self.forwarded(rules)))
+
+    def prefills(self, prompts: Sequence[Rendered]) -> list[int]:
+        """The characters of each that an engine has to compute, from an empty cache."""
+        cache, tools_first = PrefixCache(), self.planner.prints_tools_first(self.requests[0].prompt.model)
+        return [cache.compute(prompt.pieces(tools_first)) for prompt in prompts]
+
+    def forwarded(self, rules: ApplicationRules | None) -> list[Rendered]:
+        """By a Sors that has just started with these rules."""
+        planner, prompts = Planner(self.planner.options), []
+        planner.rules, planner.tools_first = [rules] if rules else [], self.planner.tools_first
+        for request in self.requests:
+            edits = request.tagged.copy()
+            if lesson := planner.plan(request.prompt, edits).lesson:
+                planner.knowledge.learn(lesson)
+            prompts.append(request.rendered.edited(edits))
+        return prompts
+
+    def excerpt(self) -> "Application":
+        """If there is much, only the latest requests, and of those that repeat a system text only the first few."""
+        requests = self.requests
+        if sum(len(request.held.body) for request in requests) > _EXCERPT_BYTES:
+            steps = defaultdict[tuple[bytes, str], Iterator[int]](count)
+            requests = [one for one in requests if next(steps[one.thread.id, one.lead]) < 2]
+        sizes = accumulate(len(request.held.body) for request in reversed(requests))
+        kept = max(_LEAST_EXCERPT, sum(size <= _EXCERPT_BYTES for size in sizes))
+        return Application(self.name, self.rules, self.planner, requests[-kept:])
 
 
-class Traffic:
-    def __init__(self, settings: Settings) -> None:
-        self._rewriter = Rewriter(replace(settings, rules_file="", enable_tag_mode=False, dynamic_placement="system"))
-        self._applications = Applications(_FINGERPRINTS)
-        self._clients: dict[bytes, Client] = {}
-        self._homes: dict[bytes, bytes] = {}  # the client of each text
-        self._texts: dict[bytes, str] = {}
-        self.requests = self.unusable = self._held = 0
-
-    def add(self, api: Api, body: bytes) -> None:
-        self.requests += 1
-        draft = self._rewriter.open(api, body)
-        prompt = draft.parsed.prompts[0] if draft.parsed and draft.parsed.prompts and not draft.settled else None
-        try:
-            texts = (prompt.system or prompt.turn(0).texts[:1]) if prompt and prompt.turn_count else ()
-            if prompt is None or prompt.layout_matters or not texts or is_too_large((lead := joined(texts)).raw):
-                raise ValueError
-            tools = self._rewriter.planner.tool_set(prompt.tools) if prompt.tools else NO_TOOLS
-            scope = fingerprint(prompt.scope + tools.names + bytes([bool(prompt.system)]))
-            whole, newest = fingerprint(scope + lead.raw), prompt.turn(newest_input(prompt))
-            if whole not in self._homes:
-                hashed = Hashed(lead.chars)
-                self._homes[whole] = name = self._file(scope, whole, hashed)
-                self._clients.setdefault(
-                    name, Client(draft.model, tools.listed, bool(prompt.system), scope + hashed.opening)
-                )
-            asked = newest.texts[0].chars if newest.role == "user" and newest.texts else ""
-        except ValueError:
-            self.unusable += 1
-            return
-        client = self._clients[self._homes[whole]]
-        client.count += 1
-        if len(client.requests) < _MOST_REQUESTS and client.size < _MOST_BYTES and self._held < _MOST_HELD:
-            text = self._texts.get(whole) or self._texts.setdefault(whole, lead.chars)
-            # The planner links it to its conversation.
-            self._rewriter.plan(draft)
-            self._rewriter.learn(draft.lessons)
-            memory = draft.lessons[0].memory if draft.lessons else None
-            opens = memory is None or memory.requests == 1
-            client.requests.append(
-                Seen(self.requests, api, body, memory.thread if memory else b"", text, asked * opens)
-            )
-            client.size += len(body)
-            self._held += len(body)
-
-    def clients(self) -> list[Client]:
-        """The busiest first. Groups that open alike are one client, unless each has a steady text of its own."""
-        by_opening = defaultdict[bytes, list[Client]](list)
-        for client in self._clients.values():
-            by_opening[client.opening].append(client)
-        found: list[Client] = []
-        for group in by_opening.values():
-            steady = sum(len(client.texts) for client in group if _is_steady(client))
-            is_one = 5 * steady < 4 * sum(len(client.texts) for client in group)
-            found += [_merged(group)] if is_one else group
-        return sorted((client for client in found if client.requests), key=lambda client: -client.count)
-
-    def _file(self, scope: bytes, whole: bytes, hashed: Hashed) -> bytes:
-        similar = self._applications.similar(scope, hashed)
-        name = similar.id if similar else whole
-        self._applications.learn(b"", Finding(name, tuple(line_keys(scope, hashed)), Sample(whole, hashed.kept)))
-        return name
+def applications_in(held: Sequence[HeldRequest], setup: Setup) -> list[Application]:
+    """The busiest first. Callers are not told apart, since a rule holds for all of them."""
+    grouping = replace(setup.settings, enable_auto_detect=True, max_block_history=_FINGERPRINTS)
+    rewriter, planner, rules = (
+        replace(setup, settings=grouping, rules=()).rewriter(),
+        setup.rewriter().planner,
+        setup.rules,
+    )
+    parsed = [request for one in held if (request := parse(rewriter, one))]
+    found: dict[str, Application] = {}
+    for request in parsed:
+        prompt = request.prompt
+        tools = identify_tools(prompt.tools) if prompt.tools and any(one.tools for one in rules) else ()
+        own = next((one for one in rules if one.admits(prompt.model, tools) and one.match in request.lead), None)
+        # Only now, since it takes later requests to tell where an application's first ones belong.
+        name = own.name if own else name_of(request.draft, rewriter.planner)
+        found.setdefault(name, Application(name, own, planner)).requests.append(request)
+    return sorted(_with_changing_tools_joined(list(found.values())), key=lambda one: -len(one.requests))
 
 
-def _is_steady(client: Client) -> bool:
-    texts = client.texts
-    if len(texts) < LEAST_TEXTS:
-        return len(texts) == 1 and client.conversations >= 2 * LEAST_TEXTS
-    holders = Counter(line for text in texts for line in set(text.split("\n")))
-    return 2 * sum(len(line) for line, count in holders.items() if count >= 0.8 * len(texts)) >= len(texts[0])
+def parse(rewriter: Rewriter, held: HeldRequest) -> Parsed | None:
+    draft = rewriter.open(API_BY_PATH[held.url], held.body)
+    tagged = draft.edits.copy()
+    rewriter.plan(draft)
+    rewriter.learn(draft.lessons)
+    if draft.settled or draft.parsed is None or draft.prompt_count != 1 or draft.outcome is Reason.LAYOUT_DEPENDENT:
+        return None
+    request = Parsed(held, draft.parsed.prompts[0], tagged, draft)
+    try:
+        return request if request.prompt.turn_count and request.rendered else None
+    except ValueError:  # the engine has taken what is no request
+        return None
 
 
-def _merged(group: list[Client]) -> Client:
-    requests = sorted((request for client in group for request in client.requests), key=lambda request: request.number)
-    kept, size = [], 0
-    for request in requests[:_MOST_REQUESTS]:
-        if size < _MOST_BYTES:
-            kept.append(request)
-            size += len(request.body)
-    return replace(group[0], count=sum(client.count for client in group), size=size, requests=kept)
+def _with_changing_tools_joined(applications: list[Application]) -> list[Application]:
+    """A client that picks its tools anew for each conversation looks like many small applications."""
+    alike = defaultdict[object, list[Application]](list)
+    for one in applications:
+        prompt = one.requests[0].prompt
+        is_small = one.rules is None and prompt.tools and one.conversations < _FEW_CONVERSATIONS
+        alike[(prompt.scope, opening_of(one.leads[0])) if is_small else one].append(one)
+    joined: list[Application] = []
+    for group in alike.values():
+        if len({one.requests[0].prompt.tools for one in group}) >= _FEW_CONVERSATIONS:
+            requests = sorted((request for one in group for request in one.requests), key=lambda one: one.held.number)
+            group = [Application(group[0].name, None, group[0].planner, requests)]
+        joined += group
+    return joined

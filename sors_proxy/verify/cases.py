@@ -8,7 +8,7 @@ from typing import NamedTuple
 from sors_proxy.apis import Api
 from sors_proxy.apis.base import Envelope
 from sors_proxy.insight.logs import Logged
-from sors_proxy.planner.text.strings import escape, fingerprint, unescape
+from sors_proxy.planner.text.strings import fingerprint
 from sors_proxy.rewriter import Draft
 
 # Where one more character means least, best first. Not at either end, which chat templates trim.
@@ -30,12 +30,11 @@ def respaced(api: Api, body: bytes) -> bytes:
     draft.parsed = api.parse(body)
     for prompt in draft.parsed.prompts:
         texts = [*prompt.system, *(prompt.turn(0).texts if prompt.turn_count else ())]
-        if parts := [(text, part) for text in texts for part in text.parts]:
-            text, part = max(parts, key=lambda pair: len(pair[1].raw))
-            words = unescape(part.raw)
-            gap = next(filter(None, (pattern.search(words) for pattern in _GAPS)), None)
-            at, space = (gap.end(), gap[1]) if gap else (len(words) // 2, " ")
-            part.raw, text.changed = escape(words[:at] + space + words[at:]), True
+        if texts:
+            text = max(texts, key=lambda text: len(text.raw))
+            gap = next(filter(None, (pattern.search(text.chars) for pattern in _GAPS)), None)
+            at, space = (gap.end(), gap[1]) if gap else (len(text.chars) // 2, " ")
+            draft.edits.rewrite(text, [(0, at), space, (at, len(text.chars))])
     return b"".join(draft.chunks())
 
 
@@ -55,8 +54,8 @@ class Sample:
         if forwarded == logged.body:
             return
         self.changed += 1
-        envelope = draft.parsed.envelope if draft.parsed else Envelope()  # a shortcut is in no chain
-        memory = draft.lessons[0].memory if draft.lessons else None
+        envelope = draft.parsed.envelope if draft.parsed else Envelope()
+        conversation = draft.lessons[0].conversation if draft.lessons else None
         # The engine may have forgotten the earlier part, and sending it again could add to a user's conversation.
         if envelope.previous_response_id or envelope.conversation or envelope.session_params:
             self.held_by_engine += 1
@@ -65,7 +64,12 @@ class Sample:
             place = len(self._drawn) if len(self._drawn) < self._size else self._random.randrange(len(self._seen))
             if place < self._size:
                 case = Case(
-                    self.outcomes.total(), logged.api, memory.thread if memory else key, logged.body, forwarded, b""
+                    self.outcomes.total(),
+                    logged.api,
+                    conversation.thread.id if conversation else key,
+                    logged.body,
+                    forwarded,
+                    b"",
                 )
                 self._drawn[place : place + 1] = [case]
 

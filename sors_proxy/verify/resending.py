@@ -25,5 +25,8 @@ def for_resending(api: Api, body: bytes, max_tokens: int) -> Request:
         return request | {"options": options, "stream": False}
     if api is not CHAT and isinstance(tools := request.get("tools"), list):
         request["tools"] = [tool for tool in tools if isinstance(tool, dict) and tool.get("type") in _RUN_BY_THE_CLIENT]
+    # An engine refuses a budget for thinking that is not below the limit, so the answer's tokens come on top of it.
+    if isinstance(thinking := request.get("thinking"), dict) and isinstance(thinking.get("budget_tokens"), int):
+        max_tokens += thinking["budget_tokens"]
     limit = {"max_output_tokens": max_tokens, "store": False} if api is RESPONSES else {"max_tokens": max_tokens}
     return request | limit | {"temperature": 0}

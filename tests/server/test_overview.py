@@ -11,7 +11,7 @@ from sors_proxy.apis import API_BY_PATH
 from sors_proxy.demo.probe import serving
 from sors_proxy.demo.standin import create_standin
 from sors_proxy.insight.rendering import render
-from sors_proxy.insight.reuse import PrefixCache
+from sors_proxy.planner.cost.prefix_cache import PrefixCache
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.runtime.app import PIPELINE
 from tests.conftest import until

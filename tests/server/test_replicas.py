@@ -9,7 +9,7 @@ import pytest
 from redis import Redis
 
 from sors_proxy.insight.rendering import render
-from sors_proxy.insight.reuse import PrefixCache
+from sors_proxy.planner.cost.prefix_cache import PrefixCache
 from tests.conftest import free_port, until
 from tests.prompts import MANUAL, assistant, chat, clock, clocked, ident, question, system, tools, user
 

@@ -41,6 +41,7 @@ def stats(figures: Figures, settings: Settings) -> Figures:
     return {
         "blocks": figures["blocks"],
         "conversations": figures["conversations"],
+        "tables_full": figures["tables_full"],
         "requests": sum(figures["requests"].values()),
         "outcomes": _tally(figures, "outcome"),
         "dry_run": settings.dry_run,

@@ -45,11 +45,7 @@ def admin_routes(pipeline: Pipeline) -> list[web.RouteDef]:
     ]
 
 
-def _admit(request: web.Request, pipeline: Pipeline) -> Store:
-    token = pipeline.settings.admin_token
-    if not token:
-        also = "" if pipeline.cache else " No response cache is configured either: set ENABLE_PROMPT_CACHE=true."
-        raise Failure(403, "admin_disabled", f"The admin routes are off while ADMIN_TOKEN is empty.{also}")
+def check_token(request: web.Request, token: str) -> None:
     scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "bearer" or not compare_digest(
         offered.strip().encode(errors="surrogateescape"), token.encode()
@@ -57,6 +53,14 @@ def _admit(request: web.Request, pipeline: Pipeline) -> Store:
         raise Failure(
             401, "invalid_admin_token", "Send Authorization: Bearer <ADMIN_TOKEN>.", {"WWW-Authenticate": "Bearer"}
         )
+
+
+def _admit(request: web.Request, pipeline: Pipeline) -> Store:
+    token = pipeline.settings.admin_token
+    if not token:
+        also = "" if pipeline.cache else " No response cache is configured either: set ENABLE_PROMPT_CACHE=true."
+        raise Failure(403, "admin_disabled", f"The admin routes are off while ADMIN_TOKEN is empty.{also}")
+    check_token(request, token)
     if pipeline.cache is None:
         raise Failure(
             404, "no_cache", "No response cache is configured: set ENABLE_PROMPT_CACHE=true, without DRY_RUN."

@@ -13,11 +13,11 @@ from multidict import CIMultiDict
 from sors_proxy.apis import Api
 from sors_proxy.cache import CachedResponse, Entry
 from sors_proxy.cache.entries import CORS_HEADERS
-from sors_proxy.cache.key import CREDENTIAL_HEADERS, KEY_HEADERS, canonical_request, owner_from
+from sors_proxy.cache.key import CREDENTIAL_HEADERS, KEY_HEADERS, canonical_request, credentials_in, owner_from
 from sors_proxy.cache.stores import Store, StoreUnavailable
 from sors_proxy.errors import ValidationError
 from sors_proxy.planner import Reason
-from sors_proxy.planner.learn.tables import Table
+from sors_proxy.planner.memory.tables import Table
 from sors_proxy.rewriter import Draft
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.http.bodies import HUGE
@@ -27,6 +27,7 @@ from sors_proxy.server.observe.metrics import LONGEST_MODEL
 log = logging.getLogger("sors")
 
 LARGEST_RESPONSE = 16 << 20
+_KNOWN_KEY = 1000  # bytes for each entry, which several spellings may lead to
 _MAX_AGE = re.compile(r'(?:^|,)\s*max-age\s*=\s*"?(\d{0,10})')
 
 
@@ -51,7 +52,7 @@ class Lookup:
     def __init__(self, cache: "ResponseCache", request: web.Request, path: str, body: bytes) -> None:
         headers = request.headers
         self._cache, self._canonical, self._choices, self._asked = cache, b"", 1, False
-        self._owner = owner_from([(name, value) for name in CREDENTIAL_HEADERS for value in headers.getall(name, ())])
+        self._owner = owner_from(credentials_in(headers))
         varying = {name: ",".join(headers.getall(name)) for name in cache.key_headers if name in headers}
         self._context = msgspec.json.encode(
             {"route": path, "query": request.rel_url.raw_query_string, "headers": varying}
@@ -95,7 +96,7 @@ class Lookup:
         except ValidationError:
             return False
         self.key = sha256(self._canonical).hexdigest()
-        self._cache.known_keys.put(self._shortcut, (self.key, draft.model[:LONGEST_MODEL]))
+        self._cache.known_keys.put(self._owner, self._shortcut, (self.key, draft.model[:LONGEST_MODEL]))
         exchange.cache = "miss" if self.may_replay or self.may_store else "bypass"
         return True
 
@@ -178,7 +179,7 @@ class ResponseCache:
         self.store = store
         names = dict.fromkeys([*KEY_HEADERS, *(name.lower() for name in further_headers)])
         self.key_headers = tuple(name for name in names if name not in CREDENTIAL_HEADERS)
-        self.known_keys: Table[tuple[str, str]] = Table(min(4 * store.config.capacity, 100_000))
+        self.known_keys = Table(tuple[str, str], _KNOWN_KEY * store.config.capacity)
 
     def begin(self, request: web.Request, path: str, body: bytes, exchange: Exchange) -> Lookup | None:
         """None if the request bypasses the cache."""

@@ -2,15 +2,8 @@
 
 from collections.abc import Mapping
 
-from sors_proxy.insight.advice import (
-    IN_WORDS,
-    LEAST_REQUESTS,
-    SETTINGS,
-    Prospects,
-    next_step,
-    times_less,
-)
-from sors_proxy.insight.applications import describe, largest, mean_size, outcomes_in, summed
+from sors_proxy.insight.advice import IN_WORDS, LEAST_REQUESTS, next_step, times_less
+from sors_proxy.insight.applications import describe, largest, outcomes_in, summed
 from sors_proxy.insight.estimate import shares
 from sors_proxy.server.observe.metrics import Figures
 from sors_proxy.server.routes.sampling import RECENT
@@ -27,7 +20,7 @@ _ENGINE_FALLS_SHORT = (
 def overview(figures: Figures, settings: Settings, now: float) -> Figures:
     steps = {int(step): counts for step, counts in figures["timeline"].items()}
     rows, dry_run = figures["applications"], settings.dry_run
-    shown = largest({label: row["total"] for label, row in rows.items()})
+    shown = largest({name: row["total"] for name, row in rows.items()})
     engine = {name: figures["tokens"][name] for name in ("reported", "cached")}
     last_minute = summed(counts for step, counts in steps.items() if step > now - _LAST_MINUTE)
     return {
@@ -38,7 +31,9 @@ def overview(figures: Figures, settings: Settings, now: float) -> Figures:
             "recent_seconds": RECENT,
         },
         "last_minute": {name: last_minute.get(name, 0) for name in ("answered", "failed")},
-        "applications": [_application(label, [rows[one] for one in ones], settings) for label, ones in shown.items()],
+        "applications": [
+            _application(name, [rows[one] for one in ones], figures["ruled"], settings) for name, ones in shown.items()
+        ],
         "timeline": [{"time": step, "cached": 0, "reported": 0, **steps[step]} for step in sorted(steps)],
         "chart": [{"time": step, **gain} for step in sorted(steps) if (gain := _gain(steps[step], dry_run))],
         "outcome_words": IN_WORDS,
@@ -71,29 +66,23 @@ def _gain(counts: Mapping[str, float], dry_run: bool) -> Figures | None:
     }
 
 
-def _application(label: str, rows: list[Figures], settings: Settings) -> Figures:
+def _application(name: str, rows: list[Figures], ruled: list[str], settings: Settings) -> Figures:
     """As it has been lately, if it has sent enough lately."""
     total, recent = (summed(row[span] for row in rows) for span in ("total", "recent"))
     counts = recent if recent.get("estimated", 0) >= LEAST_REQUESTS else total
     counts = counts | {"answered": counts["requests"]}
-    about: Figures = describe(label, total) | {
+    about: Figures = describe(name, total, ruled) | {
         "recent_requests": recent["requests"],
         "gain": _gain(counts, settings.dry_run),
     }
     if not (model := shares(counts)):
-        return about | {"to_be_had": None, "next_step": "No estimate yet."}
-    options = {name: model[name] for name in SETTINGS if name in model}
-    prospects = Prospects(
-        model["as_sent"], model["sors"], model["tune"], options, mean_size(counts) or 0, counts["requests"]
-    )
-    tune = "Run sors tune on your RECORD_FILE" if settings.record_file else "Set RECORD_FILE, then run sors tune"
-    step = next_step(prospects, outcomes_in(counts), about["has_rules"], tune)
+        return about | {"next_step": "No estimate yet."}
+    outlook = settings.why_no_review or "Open the review to see what rules would add."
+    step = next_step(model["as_sent"], model["sors"], outcomes_in(counts), about["has_rules"], outlook)
     actual, possible = _engine_share(counts), model["as_sent" if settings.dry_run else "sors"]
     if counts["requests"] >= LEAST_REQUESTS:
-        if actual is not None and possible - actual > max(0.15, prospects.to_be_had):
+        if actual is not None and possible - actual > 0.15:
             step = _ENGINE_FALLS_SHORT.format(actual=actual, possible=possible)
-        elif settings.dry_run and prospects.is_ahead(prospects.now, prospects.as_sent):
+        elif settings.dry_run and times_less(model["sors"], model["as_sent"]) > 1.1:
             step = "Turn DRY_RUN off to get this gain."
-    # It is shown beside the engine's count, and the two must not add up to more than all.
-    to_be_had = min(prospects.to_be_had, 1 - about["gain"]["with_sors"])
-    return about | {"to_be_had": round(to_be_had, 4), "next_step": step}
+    return about | {"next_step": step}

@@ -50,6 +50,7 @@ from sors_proxy.server.routes.hooks import (
 )
 from sors_proxy.server.routes.passthrough import pass_through
 from sors_proxy.server.routes.planning import Planning
+from sors_proxy.server.routes.review import Review
 from sors_proxy.settings import Settings
 
 log = logging.getLogger("sors")
@@ -90,6 +91,7 @@ class Pipeline:
         self.response_hooks = ResponseHooks(on_response)
         self.cache: ResponseCache | None = None
         self.recorder: Recorder | None = None
+        self.review = None if settings.why_no_review else Review(settings, self.planning)
         self._on_request = on_request
         self._logs_requests = settings.log_level == "debug"
 
@@ -122,6 +124,9 @@ class Pipeline:
             self.bodies.release(exchange)
             if exchange.use and answer.status < 300:
                 self.facts.notice(exchange.use, request.headers)
+            if exchange.to_hold and self.review and answer.status < 300:
+                self.review.hold(exchange.application, exchange.to_hold)
+            exchange.to_hold = None
             if exchange.lessons and answer.status < 300:
                 sharing = self.planning.learn(exchange)
                 if sharing is not None:
@@ -167,6 +172,7 @@ class Pipeline:
                 return hit
 
         chunks = await self.planning.plan(draft, exchange)
+        exchange.to_hold = self.review and self.review.held.offer(draft)
         headers = self._hosts.headers(request, self.facts)
         if len(chunks) == 1 and not edited:
             chunks = [sent]

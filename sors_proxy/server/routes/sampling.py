@@ -12,13 +12,13 @@ from time import perf_counter
 
 import msgspec
 
-from sors_proxy.apis import Api
 from sors_proxy.apis.wire import Chunks
-from sors_proxy.insight.applications import Application, Applications, Counts
-from sors_proxy.insight.estimate import Options, Passage, ReuseEstimate
+from sors_proxy.insight.applications import Counts, Row, Rows
+from sors_proxy.insight.estimate import ReuseEstimate
 from sors_proxy.insight.rendering import render
-from sors_proxy.insight.reuse import RecentSet
 from sors_proxy.planner import Planner, Reason
+from sors_proxy.planner.cost.prefix_cache import RecentSet
+from sors_proxy.planner.memory.conversations import Thread
 from sors_proxy.rewriter import Draft
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.observe.metrics import Figures
@@ -40,6 +40,7 @@ _HEAD_START = 3  # ranks, for an application's first run
 _MOST_HEAD_STARTS = 100  # requests; one more is allowed with each tick
 _FADE = 0.9  # of what earlier samples say about the requests that were skipped
 _MARKS = 5
+_NO_THREAD = Thread(requests=1)
 _BLOCKS = 40_000  # with its older half, a cache of at least a million tokens
 
 
@@ -56,11 +57,11 @@ class _Stratum:
         self.lately: defaultdict[str, float] = defaultdict(float)
 
 
-class _Row(Application):
+class _Row(Row):
     __slots__ = ("cached", "marks", "next_run", "observed", "planned", "previous", "reported", "reports", "strata")
 
-    def __init__(self, label: str) -> None:
-        super().__init__(label)
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
         self.planned = self.observed = self.reported = self.cached = self.reports = 0
         self.next_run = 0  # the number of its next request that may be wanted
         self.previous = -1  # the number of its last request that the estimate saw
@@ -75,10 +76,8 @@ class _Row(Application):
 class _Sample(msgspec.Struct, gc=False):
     rank: int  # a run of rank n comes once in 2**n, and is kept for longer than those below it
     number: int  # in its application
-    api: Api
     body: bytes
     forwarded: Chunks
-    caller: bytes
     opening: bytes
     opening_was_sent: bool
     turn: tuple[bytes, int]  # its conversation, and its number in that
@@ -96,9 +95,8 @@ class Ticket(msgspec.Struct, gc=False):
 class Sampler:
     def __init__(self, settings: Settings, planner: Planner) -> None:
         self.totals: defaultdict[str, float] = defaultdict(int)
-        self._estimate = ReuseEstimate(settings, planner, "sors", Options.of(settings).one_more(), _BLOCKS)
-        self._applications = Applications(_Row)
-        self._rows, self._conversations = self._applications.rows, planner.knowledge.conversations
+        self._estimate = ReuseEstimate(planner, _BLOCKS)
+        self._rows = Rows(_Row)
         self._share = _DRY_RUN_SHARE if settings.dry_run else _SHARE
         self._budget, self._reserve = 0.0, _SAVED_UP  # seconds
         self._least_rank, self._head_starts = 0, _MOST_HEAD_STARTS
@@ -108,22 +106,18 @@ class Sampler:
         self._shown = RecentSet(10_000)  # openings and turns that the estimate has seen
         self._working = asyncio.Lock()
 
-    def admit(self, draft: Draft, forwarded: Chunks, caller: bytes) -> Ticket:
+    def admit(self, application: str, draft: Draft, forwarded: Chunks) -> Ticket:
         """This and `count` run for every request, so they do as little as they can."""
-        memory = draft.lessons[0].memory if draft.lessons else None
-        # The planner itself remembers the system texts of an application that it has a template for.
-        row = self._rows.get(memory.application) if memory is not None and memory.system else None
-        was_sent = False
-        if row is None or draft.rules:
-            row, was_sent = self._applications.of(draft)
+        conversation = draft.lessons[0].conversation if draft.lessons else None
+        row, thread = self._rows.of(application), conversation.thread if conversation else _NO_THREAD
         source = row
         if not row.planned:  # most new prompts never come again, so they are sampled together
-            source, row.planned = self._applications.others, 1
-        continues = memory is not None and memory.requests > 1
+            source, row.planned = self._rows.others, 1
+        continues = thread.requests > 1
         ticket = Ticket(row, source.strata[continues], draft.outcome, len(draft.body))
         source.planned = number = source.planned + 1
-        if number >= source.next_run or (continues and memory is not None and memory.thread in self._followed):
-            ticket.sample = self._take(source, draft, forwarded, caller, was_sent)
+        if number >= source.next_run or (continues and thread.id in self._followed):
+            ticket.sample = self._take(source, draft, forwarded, thread.id, thread.requests)
         return ticket
 
     def count(self, exchange: Exchange) -> None:
@@ -150,9 +144,9 @@ class Sampler:
                 self._thin_out()
 
     def figures(self) -> Figures:
-        rows = ((row, row.figures()) for row in self._rows.values())
+        rows = ((row, row.figures()) for row in self._rows.by_name.values())
         return {
-            row.label: {"total": now, "recent": {name: n - row.marks[0].get(name, 0) for name, n in now.items()}}
+            row.name: {"total": now, "recent": {name: n - row.marks[0].get(name, 0) for name, n in now.items()}}
             for row, now in rows
         }
 
@@ -170,7 +164,7 @@ class Sampler:
                 self._lower_the_bar()
             if perf_counter() >= next_mark:
                 next_mark = perf_counter() + RECENT / _MARKS
-                for row in self._rows.values():
+                for row in self._rows.by_name.values():
                     row.marks.append(row.figures())
 
     async def catch_up(self) -> None:
@@ -178,11 +172,9 @@ class Sampler:
         spent = await self._work(allowed)
         self._reserve += allowed - spent
 
-    def _take(self, source: _Row, draft: Draft, forwarded: Chunks, caller: bytes, was_sent: bool) -> _Sample | None:
+    def _take(self, source: _Row, draft: Draft, forwarded: Chunks, thread: bytes, turn: int) -> _Sample | None:
         """A sample, if the request is in a run that is wanted, or goes on from one."""
-        lesson, number = draft.lessons[0] if draft.lessons else None, source.planned
-        memory = lesson and lesson.memory
-        thread, turn = (memory.thread, memory.requests) if memory else (b"", 1)
+        number = source.planned
         run, turns = number // _RUN, _TURNS_FOLLOWED
         rank = (run & -run).bit_length() - 1 if run else self._rank_of_first_run()
         if run and rank < self._least_rank:
@@ -195,15 +187,14 @@ class Sampler:
             if len(self._followed) >= _MOST_FOLLOWED:
                 del self._followed[next(iter(self._followed))]
             self._followed[thread] = rank, turns - 1
-        if not was_sent and lesson and memory and memory.system:
-            was_sent = self._conversations.with_system_text(lesson.scope, memory.system) is not None
         self._running_bytes += len(draft.body)
-        opening = draft.plan.opening if draft.plan else b""
-        return _Sample(rank, number, draft.api, draft.body, forwarded, caller, opening, was_sent, (thread, turn))
+        return _Sample(
+            rank, number, draft.body, forwarded, draft.plan.opening, draft.plan.opening_is_known, (thread, turn)
+        )
 
     def _lower_the_bar(self) -> None:
         self._least_rank -= 1
-        for row in self._rows.values():
+        for row in self._rows.by_name.values():
             row.next_run = 0
 
     def _rank_of_first_run(self) -> int:
@@ -242,7 +233,7 @@ class Sampler:
                     paused = spent
                     await asyncio.sleep(0)
             if not self._waiting:
-                for row in self._rows.values():
+                for row in self._rows.by_name.values():
                     for stratum in row.strata:
                         self._extrapolate(stratum, (stratum.requests, stratum.size))
         return spent
@@ -250,13 +241,13 @@ class Sampler:
     def _observe(self, ticket: Ticket, sample: _Sample) -> dict[str, int] | None:
         """None for a request that only warms the model, which has missed what that request could reuse."""
         row, (thread, turn), shown = ticket.stratum.row, sample.turn, self._shown
-        is_skipped_opening = not shown.see(hash(sample.opening)) and sample.opening_was_sent
+        is_skipped_opening = not shown.add([hash(sample.opening)]) and sample.opening_was_sent
         forwarded = b"".join(sample.forwarded)
-        passage = Passage(
-            ticket.row.label, sample.api, sample.body, forwarded, ticket.outcome, sample.caller, is_skipped_opening
-        )
         try:
-            counts = self._estimate.observe(passage, render(sample.body)).counts()
+            sent = render(sample.body)
+            counts = self._estimate.observe(
+                sent, sent if forwarded == sample.body else render(forwarded), is_skipped_opening
+            )
         except ValueError:  # the engine took what is no request to the model
             return None
         except Exception as error:  # the operator's pages must go on; its message could quote the prompt
@@ -265,14 +256,12 @@ class Sampler:
         row.observed += 1
         shown.add((hash(sample.turn),))
         follows_on, row.previous = sample.number % _RUN or sample.number - 1 <= row.previous, sample.number
-        # The estimate's own planners leave a conversation that they meet midway as it is, for one turn.
-        earlier = range(max(1, turn - 2), turn)
-        is_fair = all(hash((thread, one)) in shown for one in earlier) if earlier else follows_on
+        is_fair = hash((thread, turn - 1)) in shown if turn > 1 else follows_on
         return counts | {"estimated": 1} if is_fair else None
 
     def _file(self, ticket: Ticket, sample: _Sample, counts: dict[str, int]) -> None:
         stratum = ticket.stratum
-        # While the estimate's planners learn an application, its samples are unlike the rest of it.
+        # While the planner learns an application, its samples are unlike the rest of it.
         is_early = stratum.row.observed <= _RUN
         fade, stratum.is_early = 0 if stratum.is_early else _FADE, is_early
         for name, amount in (counts | {"bytes": ticket.size}).items():

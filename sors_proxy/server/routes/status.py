@@ -90,9 +90,9 @@ class Status:
         gauges, others = await asyncio.gather(self.gauges(), self._other_workers())
         figures: Figures = reduce(metrics.add, others, self.counters() | gauges)
         figures["engine"] = pipeline.facts.kind
-        figures |= overview(figures, self._settings, time.time())
         # Workers share what they learn, and the cache, so one worker's view of those is the whole.
         figures |= pipeline.planning.figures()
+        figures |= overview(figures, self._settings, time.time())
         figures["cache"] = await cache_usage(pipeline.cache.store) if pipeline.cache else None
         return figures
 

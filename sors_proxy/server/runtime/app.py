@@ -25,6 +25,7 @@ from sors_proxy.server.routes.admin import admin_routes
 from sors_proxy.server.routes.caching import ResponseCache
 from sors_proxy.server.routes.hooks import RequestHook, ResponseHook
 from sors_proxy.server.routes.pipeline import Pipeline
+from sors_proxy.server.routes.review_api import review_routes
 from sors_proxy.server.routes.status import Status
 from sors_proxy.server.runtime import allocator
 from sors_proxy.settings import Settings
@@ -89,6 +90,7 @@ def create_app(
     app.add_routes(
         [*status.routes(), *admin_routes(pipeline), web.get("/sors/backend/metrics", to_engine(None, "/metrics"))]
     )
+    app.add_routes([*review_routes(pipeline), web.route("*", r"/sors/{rest:[\s\S]*}", _no_such_page)])
     app.router.add_route("*", r"/{rest:[\s\S]*}", to_engine(None))
     app.cleanup_ctx.append(partial(_lifetime, status, cache))
     return app
@@ -97,10 +99,15 @@ def create_app(
 def on_hangup(app: web.Application) -> None:
     """Runs on the event loop of every worker at SIGHUP."""
     pipeline = app[PIPELINE]
-    if pipeline.settings.rules_file:
+    if pipeline.settings.rules_path:
         pipeline.planning.reload_rules()
     else:
-        log.info("SIGHUP: requests go on, and there is no RULES_FILE to load again")
+        log.info("SIGHUP: requests go on, and RULES_FILE=none leaves nothing to load again")
+
+
+async def _no_such_page(request: web.Request) -> web.Response:
+    """Nothing under /sors/ reaches the engine, since it may carry the token."""
+    return Failure(404, "not_found", "Sors has no such route.").response(request)
 
 
 async def _expect_continue(pipeline: Pipeline, request: web.Request) -> web.StreamResponse | None:
@@ -162,6 +169,8 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         run_beside(_keep_house(pipeline, status))
         if pipeline.planning.sampler is not None:
             run_beside(pipeline.planning.sampler.keep_up())
+        if pipeline.review is not None:
+            run_beside(pipeline.review.announce())
         yield
         await pipeline.response_hooks.finish(5)
 

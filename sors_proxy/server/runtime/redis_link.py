@@ -129,7 +129,7 @@ class LessonExchange:
         self.link, self._adopt = link, adopt
         self._name = os.urandom(8)
         self._outbox: deque[tuple[int, bytes]] = deque(maxlen=2_000)
-        self._positions = {f"sors:{{lessons}}:v2:{namespace}:{name}": b"0" for name in _STREAMS}
+        self._positions = {f"sors:{{lessons}}:v3:{namespace}:{name}": b"0" for name in _STREAMS}
         self._decode = msgspec.msgpack.Decoder(Lesson).decode
 
     async def publish(self, lessons: list[Lesson]) -> None:
