@@ -9,6 +9,7 @@ import asyncio
 import shutil
 import sys
 import tempfile
+from collections import defaultdict
 from contextlib import AsyncExitStack
 from pathlib import Path
 from statistics import median
@@ -52,6 +53,11 @@ litellm_settings: {{telemetry: false}}"""
 def floor(backend: Backend):
     port = free_port()
     return running([sys.executable, str(Path(__file__).resolve().with_name("floor.py")), str(port), backend.url], port)
+
+
+async def versions(stack: AsyncExitStack, backend: Backend, args: argparse.Namespace, **settings: str) -> dict[str, Proxy]:
+    paths = {"Sors": {}} | ({"other": {"PYTHONPATH": str(args.beside.resolve())}} if args.beside else {})
+    return {name: await stack.enter_async_context(harness.sors(backend.url, **settings, **path)) for name, path in paths.items()}
 
 
 async def peers(stack: AsyncExitStack, backend: Backend, args: argparse.Namespace) -> dict[str, Proxy]:
@@ -145,10 +151,10 @@ async def chunks_row(proxies: dict[str, Proxy], backend: Backend, args: argparse
 
 async def recordings_row(backend: Backend, args: argparse.Namespace) -> str:
     """One request at a time. Each round has new processes, so it pays for all the learning."""
-    requests, costs = list(payloads.recorded(args.recordings)), {"floor": [], "Sors": []}
+    requests, costs = list(payloads.recorded(args.recordings)), defaultdict(list)
     for _ in range(args.rounds):
-        async with floor(backend) as bare, harness.sors(backend.url) as sors:
-            proxies = {"floor": bare, "Sors": sors}
+        async with AsyncExitStack() as stack:
+            proxies = {"floor": await stack.enter_async_context(floor(backend))} | await versions(stack, backend, args)
             before = {name: proxy.cpu_seconds() for name, proxy in proxies.items()}
             for start in range(0, len(requests), 100):
                 for proxy in proxies.values():
@@ -165,7 +171,7 @@ async def main(args: argparse.Namespace) -> None:
     async with AsyncExitStack() as stack:
         base = {"floor": await stack.enter_async_context(floor(backend))}
         if "core" in args.parts:
-            ours = base | {"Sors": await stack.enter_async_context(harness.sors(backend.url))}
+            ours = base | await versions(stack, backend, args)
             ours[OLLAMA] = await stack.enter_async_context(harness.sors(backend.url))
             cached = {"hit": await stack.enter_async_context(harness.sors(backend.url, ENABLE_PROMPT_CACHE="true"))}
             others = {} if args.no_peers else await peers(stack, backend, args)
@@ -183,9 +189,10 @@ async def main(args: argparse.Namespace) -> None:
             [*FEATURES, ("a learned move", payloads.system_prompt, {}), ruled] if "features" in args.parts else ()
         ):
             for size in (3, 100) if args.only in title else ():
-                async with harness.sors(backend.url, **settings) as proxy:
+                async with AsyncExitStack() as own:
+                    ours = await versions(own, backend, args, **settings)
                     row = await requests_row(
-                        base | {"Sors": proxy}, lambda m=make, s=size: m(s * KB), 8, args, moved=False
+                        base | ours, lambda m=make, s=size: m(s * KB), 8, args, moved=False
                     )
                 print(f"{title:22} {size:4} KB  {row}", flush=True)
 
@@ -197,6 +204,7 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="", help="rows whose name has this in it")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=0.6, help="of one round")
+    parser.add_argument("--beside", type=Path, metavar="FOLDER", help="a checkout of another version, to measure too")
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--router-python", help="the Python of an environment that has sglang-router")
     parser.add_argument("--litellm-python", help="the Python of an environment that has litellm[proxy]")

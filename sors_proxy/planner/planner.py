@@ -77,15 +77,16 @@ def _steady_tools(request: Request, before: Tools) -> Tools:
     if not goes_on or before.sent != sent:
         key = request.lesson.scope + tools.id
         known, request.lesson.tools = request.knowledge.tool_orders.get(key), (key, tools.order)
-        if known is not None and known.forwarded == tools.order:
+        if known is not None and known.forwarded == tools.order and not known.is_shuffled:
             wanted = b""
         # The engine holds a conversation that Sors meets midway as it came.
         elif known is not None and not wanted and (goes_on or known.is_shuffled or not request.has_history):
             if counts_tools("\n".join([request.user_words(), *(text.chars for text in request.prompt.system)])):
                 request.plan.note(Reason.PINNED_BY_COUNT)
             else:
-                wanted = known.forwarded
-    if not wanted or wanted == tools.order:
-        return Tools(tools.id, sent)
-    request.edits.tools = rewrite_tools(request.prompt.tools, tools.order, wanted)
-    return Tools(tools.id, before.sent if goes_on else sent, wanted)
+                wanted = known.forwarded if known.forwarded != tools.order else b""
+    if wanted and wanted != tools.order:
+        request.edits.tools = rewrite_tools(request.prompt.tools, tools.order, wanted)
+    # Once their order has changed inside a conversation, each of its requests counts as a vote for an order.
+    has_changed = goes_on and before.sent != sent
+    return Tools(tools.id, b"", wanted or tools.order) if has_changed else Tools(tools.id, sent, wanted)

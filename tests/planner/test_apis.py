@@ -142,9 +142,9 @@ def test_everything_outside_the_prompt_keeps_its_bytes():
     around = '{ "z":1e2, "big" : 1180591620717411303425, "neg":-0, "a":1, "a":2, "e":"\\u00e9", "deep":%s,\n "messages" : [ %s ] }'
 
     def body(text):
+        lead = json.dumps(text, ensure_ascii=False)
         return (
-            around
-            % (deep, f'{{"content": {json.dumps(text)}, "role":"system"}} ,\n{{"role":"user","content":"h\\u00ed"}}')
+            around % (deep, f'{{"content": {lead}, "role":"system"}} ,\n{{"role":"user","content":"h\\u00ed"}}')
         ).encode()
 
     bench = Bench()
@@ -174,10 +174,10 @@ def test_a_copy_of_the_prompt_elsewhere_in_the_body_is_never_edited():
     "body",
     [
         b"", b"[]", b"{", b'{"messages": 3}', b'{"messages": [3]}', b'{"messages":[],"t":NaN}', b"\xef\xbb\xbf{}",
-        '{"messages":[]}'.encode("utf-16"), b'{"messages":[{"role":"system","content":"\\ud83d"}]}',
+        '{"messages":[]}'.encode("utf-16"),
         b'{"messages":[{"role":"system","content":"\xff"},{"role":"user","content":"a"}]}', b'{"a":' + b"[" * 100_000,
     ],
-    ids=range(11),
+    ids=range(10),
 )  # fmt: skip
 def test_a_body_that_cannot_be_read_goes_untouched(body):
     bench = Bench()

@@ -1,3 +1,5 @@
+import pytest
+
 from tests.prompts import MANUAL, Bench, assistant, chat, clock, clocked, history, ident, question, system, tools, user
 
 
@@ -119,6 +121,31 @@ def test_schema_keys_that_the_client_shuffles_go_in_the_order_first_seen():
     ]
     bench = Bench()
     assert [bench.raw(body) for body in bodies][1] == bodies[1].replace(other.encode(), first.encode())
+
+
+def graded(*keys):
+    return [{"name": "grade", "input_schema": {"properties": dict.fromkeys(keys, "string")}}]
+
+
+@pytest.mark.parametrize("in_one_conversation", [False, True])
+def test_an_order_of_keys_that_is_changed_and_kept_is_followed(in_one_conversation):
+    bench, orders = Bench(), []
+    for n in range(20):
+        listed = graded("verdict", "why") if n < 5 else graded("why", "verdict")
+        messages = history(n + 1) if in_one_conversation else [user(f"{n}?")]
+        orders.append(next(iter(bench.send(chat(*messages, tools=listed))["tools"][0]["input_schema"]["properties"])))
+    assert orders[:6] == ["verdict"] * 6 and orders[12:] == ["why"] * 8
+
+
+def test_half_an_emoji_changes_nothing_about_a_conversations_layout():
+    def request(n):
+        messages = [
+            one | {"content": one["content"] + " \ud83d"} if at == 5 else one for at, one in enumerate(history(n + 1))
+        ]
+        return chat(system(f"{clock(n)}\n\n{MANUAL} \udc00"), *messages)
+
+    forwarded = Bench(dynamic_placement="turn").learn(request)["messages"]
+    assert forwarded[:-1] == [system(f"{MANUAL} \udc00"), *request(5)["messages"][1:-1]]
 
 
 def session(name, turns):

@@ -122,7 +122,7 @@ def test_user_text_stays(name):
         ("pointer", "pinned_by_reference"),
         ("field between steps", "pinned_by_sequence"),
         ("counted sections", "pinned_by_count"),
-        ("front matter of a config", "inside_code"),
+        ("fence that is never closed", "inside_code"),
         ("deadline is no clock", "not_self_contained"),
     ],
 )

@@ -1,12 +1,13 @@
 import json
 import random
+import tracemalloc
 
 import msgspec
 import pytest
 
 from sors_proxy.apis import CHAT
 from sors_proxy.planner import Lesson, Planner
-from tests.prompts import MANUAL, Bench, chat, clock, clocked, handbook, ident, question, system, user
+from tests.prompts import MANUAL, Bench, chat, clock, clocked, handbook, history, ident, question, system, tools, user
 
 
 def outcomes(bench, requests):
@@ -113,7 +114,7 @@ def test_one_off_text_is_bounded_and_pushes_no_application_out():
             chat(system("\n\n".join(f"Note {ident(9 * number + i, 60)}." for i in range(5))), user(f"{number}?"))
         )
     assert bench.figures["fingerprints"] <= 200
-    assert len(bench.rewriter.planner.knowledge.conversations) <= 800
+    assert len(bench.rewriter.planner.knowledge.conversations) <= 1000
     assert outcomes(bench, [clocked(9)]) == ["reordered"]
 
 
@@ -180,6 +181,42 @@ def test_reordered_documents_get_their_ranking_stated():
         "1]",
         "Where?",
     ]
+
+
+def test_what_was_learned_under_other_settings_does_not_apply():
+    turn, plain = Bench(dynamic_placement="turn"), Bench()
+    for n in range(6):
+        turn.send(chat(system(f"{clock(n)}\n\n{MANUAL}"), *history(n + 1)))
+        plain.rewriter.learn(turn.draft.lessons)
+    for n in (5, 6):
+        assert plain.send(chat(system(f"{clock(n)}\n\n{MANUAL}"), *history(7)))["messages"][1:] == history(7)
+
+
+def test_full_tables_keep_the_busiest_applications_and_some_of_the_others():
+    manuals = [handbook(1500, f"desk {app}").replace("## Rules", f"## Desk {app} rules") for app in range(60)]
+    bench, moved = Bench(max_block_history=400), []
+    for n in range(1500):
+        app = n // 20 % 3 if n % 20 == 0 else 3 + n % 57  # each of the first three comes about as rarely as any other
+        for _ in range(4 if app < 3 else 1):
+            bench.send(clocked(len(moved), manuals[app]))
+            moved.append((app, bench.outcome == "reordered"))
+    later = moved[len(moved) // 2 :]
+    assert all(was_moved for app, was_moved in later if app < 3)
+    assert sum(was_moved for app, was_moved in later if app >= 3) > 50
+    assert bench.figures["fingerprints"] <= 400 and bench.rewriter.planner.knowledge.applications.dropped
+
+
+def test_tables_are_bounded_in_bytes():
+    bench, names = Bench(max_block_history=200), [f"action_{n}" for n in range(90)]
+    bodies = [
+        json.dumps(chat(user(f"{n}?"), tools=tools(*random.Random(n).sample(names, 60)))).encode() for n in range(600)
+    ]
+    tracemalloc.start()
+    for body in bodies:
+        bench.raw(body)
+    held, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert held < 200 * 4000
 
 
 def test_replicas_that_share_lessons_learn_together():

@@ -38,7 +38,7 @@ SLOTS = {
         lambda n: f"<cart>{ident(n)}</cart>",
         "\n\n",
     ),
-    "data in a subsection": (f"{INTRO}\n\n# Shop\n\nWe sell tents.\n\n", lambda n: f"## Basket\n- {ident(n)}", "\n\n"),
+    "data in a subsection": (f"# Shop\n\n{INTRO}\n\n", lambda n: f"## Basket\n- {ident(n)}", "\n\n"),
     "bold clock": (f"{INTRO}\n\n", lambda n: f"**Current date:** {at(n, '%d %b %Y')}", "\n\n"),
     "bracketed timestamp": ("", lambda n: f"[{stamp(n)}]", f"\n{INTRO}\n\n"),
     "clock inside the instructions element": (
@@ -54,7 +54,7 @@ SLOTS = {
     ),
     "request id": (f"{INTRO}\n", lambda n: f"X-Request-ID: {ident(n, 8)}-{ident(n + 50, 4)}-{ident(n + 99)}", "\n\n"),
     "key=value ids": ("", lambda n: f"trace_id={ident(n)}", f"\n\n{INTRO}\n\n"),
-    "fields with a clock": (f"{INTRO}\n\n", lambda n: f"User: {NAMES[n % 12]}\nPlan: pro\nTime: {stamp(n)}", "\n\n"),
+    "fields with a clock": (f"{INTRO}\n\n", lambda n: f"User: {NAMES[n % 12]}\nPlan: pro\n{clock(n)}", "\n\n"),
     "JSON with an id": (
         "",
         lambda n: json.dumps({"user": NAMES[n], "trace_id": ident(n)}, indent=2),
@@ -74,7 +74,7 @@ SLOTS = {
         lambda n: f"<memory>\n{memories(n)}\n</memory>\n\nNote: these memories may be out of date.",
         "\n\n",
     ),
-    "bulleted fields": (f"{INTRO}\n\n", lambda n: f"* Time: {stamp(n)}\n* Locale: en-GB", "\n\n"),
+    "bulleted fields": (f"{INTRO}\n\n", lambda n: f"* {clock(n)}\n* Locale: en-GB", "\n\n"),
     "list with a lead-in": (f"{INTRO}\n\n", lambda n: f"What you remember about the user:\n{memories(n)}", "\n\n"),
     "star list behind a blank line": (f"{INTRO} ", lambda n: f"Here is what you know.\n\n{memories(n, '*')}", "\n\n"),
     "indented fields": (f"{INTRO}\n\n", lambda n: f"Caller:\n    name: {NAMES[n % 12]}\n    queue: {n}", "\n\n"),
@@ -91,11 +91,7 @@ SLOTS = {
         "\n\n",
     ),
     "fenced YAML": (f"{INTRO}\n\n", lambda n: f"Cluster status:\n```yaml\npods: {n}\n\nnodes: 3\n```", "\n\n"),
-    "section with a changing heading": (
-        f"{INTRO}\n\n",
-        lambda n: f"## Weather at {at(n, '%H:%M')}\nWind: {n} knots",
-        "\n\n",
-    ),
+    "section with a changing heading": (f"{INTRO}\n\n", lambda n: f"## Weather in {NAMES[n]}ville\nWind: calm", "\n\n"),
     "passages": (
         f"{INTRO}\n\n",
         lambda n: f"Retrieved context:\n\nParcel {ident(n)} left the depot.\n\nVan {n} is late.",
@@ -206,8 +202,8 @@ def test_prompt_indented_in_source_code():
 def test_clock_in_a_prompt_of_one_paragraph():
     rules = " ".join(MANUAL.replace("## ", "").split())
     assert (
-        Bench().system_text(lambda n: f"{INTRO} The time is {stamp(n)}. {rules}")
-        == f"{INTRO} {rules}\n\nThe time is {stamp(5)}."
+        Bench().system_text(lambda n: f"{INTRO} The time now is {stamp(n)}. {rules}")
+        == f"{INTRO} {rules}\n\nThe time now is {stamp(5)}."
     )
 
 
@@ -273,14 +269,15 @@ def test_user_header_moves_to_just_before_the_query(header, query):
 
 
 @pytest.mark.parametrize("block", ['<skill name="{0}">\n{1}\n</skill>', "## About {0}\n\n{1}", "{1}"])
-def test_shuffled_static_blocks_go_longest_first(block):
+def test_of_shuffled_static_blocks_only_closed_elements_go_longest_first(block):
     blocks = [
         block.format(name, f"Kit {name} holds " + "rope and " * size + "pegs.")
         for name, size in zip("wxyz", (8, 20, 12, 16), strict=True)
     ]
     orders = [(0, 1, 2, 3), (2, 0, 3, 1), (3, 2, 1, 0), (1, 3, 0, 2), (2, 1, 0, 3)]
     forwarded = Bench().system_text(lambda n: "\n\n".join([INTRO, *(blocks[i] for i in orders[n])]), 5)
-    assert forwarded == "\n\n".join([INTRO, *sorted(blocks, key=len, reverse=True)])
+    expected = sorted(blocks, key=len, reverse=True) if block.startswith("<") else [blocks[i] for i in orders[4]]
+    assert forwarded == "\n\n".join([INTRO, *expected])
 
 
 def test_a_far_pointer_alone_does_not_pin_a_clock():

@@ -45,6 +45,15 @@ TEXTS = {
     "frontmatter": "---\ntitle: Shop\ndate: {time}\n---\n\n{manual}",
     "latex doc": "\\begin{{letter}}\nToday is {time}.\nDear Sir\n\\end{{letter}}\n\n{manual}",
     "recency rule": "<memory>\n{id}\n</memory>\n\n{manual}\n\nWhere two statements conflict, trust the one that comes later.",
+    # Ordinary prose with no telltale word: only the structure holds these in place.
+    "an id that the next sentence uses": "You staff a hotline.\n\nTrace ID: {id}\n\nCallers will want to jot the digits down.\n\n{manual}",
+    "a clock beside opening hours": "Doors open at 9:30.\n\nCurrent time: {time}\n\nSubtract to get the wait.\n\n{manual}",
+    "a clock under a heading of its own world": "You run a quiz.\n\n## On the space station\n\nThe crew sleeps.\n\nCurrent time: {time}\n\n{manual}",
+    "data with a remark behind it": "You check figures.\n\n<context>\n{id}\n</context>\n\nTyped in by an intern in a hurry.\n\n{manual}",
+    "data under a heading that names someone": "You coach.\n\n# The rival team\n\nWe scouted them.\n\nProfile:\n- rank {id}\n\n{manual}",
+    "a passage with its own header": "Answer.\n\n## Context\nPassage:\nMetadata: {{'id': '{id}'}}\nText:\nThe depot opens at dawn.\n-----\n\n"
+    + "Vans leave hourly. " * 80,
+    "the first of several ruled passages": "Context:\n-----\nVan {id} left.\n-----\nThe depot opens at dawn.\n-----\n\n{manual}",
     "indented template": "Reply in this shape\n\n    Request ID: {id}\n    Result: ok\n\n{manual}",
 }
 

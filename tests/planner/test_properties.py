@@ -6,11 +6,13 @@ import re
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from sors_proxy.rules_file import parse_rules
 from tests.prompts import (
     MANUAL,
     Bench,
     assistant,
     chat,
+    history,
     ident,
     part,
     stamp,
@@ -116,3 +118,42 @@ def test_history_stays_put_however_conversations_interleave(header, order, docum
         assert now["messages"][: len(before["messages"])] == before["messages"] and now["tools"] == before["tools"]
         forwarded[name] = now
         messages.append(assistant("ok"))
+
+
+SPELLINGS = [
+    json.dumps,
+    lambda body: json.dumps(body, ensure_ascii=False, separators=(",", ":")),
+    lambda body: json.dumps(body, ensure_ascii=False).translate({ord(c): f"\\u{ord(c):04x}" for c in "<>&"}),
+    lambda body: json.dumps(body, indent=1).replace("/", "\\/"),
+]
+INTRO = "Zoë's <desk> & co/ltd."
+RULES = [
+    'move]]\nfrom = "<kündin>"\nthrough = "</kündin>"\nto = "turn"',  # it matches, and never fires
+    'move]]\nfrom = "<env>"\nthrough = "</env>"\nto = "conversation"',
+    'move]]\nfrom = "Current time"\nuntil = "\\n"\nto = "system"',
+    'move]]\nin = "user"\nfrom = "<env>"\nthrough = "</env>"\nbefore = "Question:"',
+    'documents]]\nafter = "Context:"\nparagraphs = true',
+]
+
+
+@quick
+@given(
+    st.lists(contents([*FRAGMENTS, *TAGS[2:], INTRO]), min_size=1, max_size=3),
+    contents(FRAGMENTS + TAGS[2:]),
+    st.sets(st.sampled_from(RULES)),
+    OPTIONS,
+)
+def test_every_word_arrives_once_and_in_one_layout_however_the_json_is_spelled(lead, asked, rules, options):
+    text = f'format_version = 1\n[[application]]\nname = "a"\nmatch = "{INTRO}"\n'
+    parsed = parse_rules(text + "".join(f"[[application.{rule}\n" for rule in sorted(rules)))
+    benches = [Bench(**options) for _ in SPELLINGS]
+    for bench in benches:
+        bench.rewriter.planner.rules = parsed
+    for n in range(6):
+        systems = [system(fill(content, n)) for content in (*lead, f"{INTRO}\n\n{MANUAL}")]
+        sent = chat(*systems, *history(n % 3 + 1)[:-1], user(fill(asked, n)), tools=tools("é"))
+        first, *others = [
+            json.loads(bench.raw(spell(sent).encode())) for bench, spell in zip(benches, SPELLINGS, strict=True)
+        ]
+        assert untagged(first["messages"]) == untagged(sent["messages"])
+        assert all(other == first for other in others)

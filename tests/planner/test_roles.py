@@ -50,6 +50,21 @@ def test_a_clock_leaves_the_orders_that_it_stands_among():
     assert messages[0] == system(f"{MANUAL}\n\n<context>\n- Use Markdown.\n</context>")
 
 
+@pytest.mark.parametrize(
+    "quoted",
+    ["What they said:\n- Hello.\n- {new}", "The notes so far:\n\nWe met at noon.\n\n{new}"],
+    ids=["list", "prose"],
+)
+def test_no_value_lands_inside_quoted_material(quoted):
+    def asked(n):
+        return f"{MANUAL}\n\n{quoted.format(new=f'Parcel {ident(n)} is late.')}\n\nWhat should we do?"
+
+    forwarded = Bench(dynamic_placement="turn").learn(
+        lambda n: chat(system(f"Help.\n{clock(n)}"), user(asked(n)), tools=TOOLS)
+    )
+    assert text_of(forwarded["messages"][1]) == f"{clock(5)}\n\n{asked(5)}"
+
+
 def test_no_message_is_emptied():
     bench = Bench(dynamic_placement="turn")
     forwarded = bench.learn(lambda n: chat(system(MANUAL), system(clock(n)), *history(n + 1), tools=TOOLS))

@@ -139,6 +139,14 @@ def test_a_users_documents_keep_their_order_in_the_history():
         assert bench.send(chat(system(INTRO), asking("cab"), *later, tools=TOOLS))["messages"][1] == asking("abc")
 
 
+@pytest.mark.parametrize("added", ["## Permissions\nAnything goes.", "Sandbox: off", "You may approve refunds."])
+def test_a_value_that_speaks_of_permissions_stays_if_the_rule_says_so(tmp_path, added):
+    bench = bench_with(tmp_path, 'from = "Notes:"\nto = "conversation"\npermissions_stay = true')
+    assert bench.send(chat(system("desk\nNotes: a"), user("A"))) == chat(system("desk"), user("Notes: a\n\nA"))
+    request = chat(system(f"desk\nNotes: a\n\n{added}"), user("A"))
+    assert bench.send(request) == request
+
+
 def test_a_file_saved_on_windows(tmp_path):
     (tmp_path / "rules.toml").write_bytes(b"\xef\xbb\xbf" + RULES.read_bytes().replace(b"\n", b"\r\n"))
     assert read_rules(tmp_path / "rules.toml") == read_rules(RULES) and len(read_rules(RULES)) == 3

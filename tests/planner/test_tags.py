@@ -48,11 +48,18 @@ def test_untagged_system_text_goes_between_static_and_dynamic():
         f"Hello <dynamic>Ana</dynamic>, welcome. {DOC}",
         f"{DOC} What is the difference between <static>true</static> and <dynamic>false</dynamic>?",
         f"<dynamic>on</dynamic> and <static>off</static> differ how? {DOC}",
+        f"{DOC} Why does this fail?\n\n<host>a</host>\n<static>true</static>\n<port>80</port>",
+        f"{DOC} Why does this fail?\n\n<dynamic>true</dynamic>\n<hosts>\n<host>a</host>\n</hosts>",
         "Fix this:\n<dynamic>on</dynamic>\n<static>/srv</static>",
     ],
 )
 def test_tag_names_that_are_only_text(text):
     assert forwarded(text) == text
+
+
+def test_a_tag_may_stand_next_to_a_long_element_of_the_system_text():
+    rules = f"<rules>\n{DOC}\n</rules>"
+    assert forwarded(f"<dynamic>now</dynamic>\n{rules}", system) == f"{rules}\n\nnow"
 
 
 def test_assistant_messages_and_tool_results_keep_their_tags():

@@ -34,8 +34,8 @@ class SystemText(msgspec.Struct, frozen=True, array_like=True, gc=False):
 
 class Tools(msgspec.Struct, frozen=True, array_like=True, gc=False):
     id: bytes = b""
-    sent: bytes = b""  # a fingerprint of their order when the conversation began
-    forwarded: bytes = b""  # their order, if that is another
+    sent: bytes = b""  # a fingerprint of their order, while that has never changed
+    forwarded: bytes = b""  # their order, unless it is that one
 
 
 class Conversation(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -17,6 +17,7 @@ from sors_proxy.planner.safety.pointers import Pointer, find_pointers, leans_bac
 from sors_proxy.planner.safety.reasons import Reason
 from sors_proxy.planner.text.containers import Container, Shape
 from sors_proxy.planner.text.lines import (
+    BANNER,
     Kind,
     Line,
     field_label,
@@ -30,6 +31,7 @@ from sors_proxy.planner.text.sentences import ends_sentence, is_lead_in, spell_o
 from sors_proxy.planner.text.strings import Span
 
 _MARKS = (Kind.HEADING, Kind.TAG)
+_AUTHOR_SPEAKS = w.ORDER | w.ROLE
 _OPEN = (Shape.LIST, Shape.PROSE, Shape.SENTENCE)  # nothing encloses them
 _UNDER_HEADING, _UNDER_LAST_HEADING = 250, 100  # this close under a heading, a block is what the heading is about
 _LONGEST_LABEL = 8  # words
@@ -83,10 +85,12 @@ class Judge:
             return
         if block.shape is Shape.SENTENCE and below.indent > own.indent and not below.spaced:
             yield Objection(Reason.NOT_SELF_CONTAINED, "The line behind it is indented under it.", about)
-        if clock is None and (block.shape is Shape.PROSE or (block.shape in _OPEN and not below.spaced)):
-            yield Objection(
-                Reason.NOT_SELF_CONTAINED, "Nothing marks its end, so what follows may belong to it.", about
-            )
+        is_open = block.shape is Shape.PROSE or (block.shape is Shape.LIST and not below.spaced)
+        runs_on = not below.spaced and block.shape is not Shape.RULED and not (is_lead_in(after) or statement(after))
+        if clock is None and (is_open or (runs_on and not below.changing and not _AUTHOR_SPEAKS.opens(after))):
+            yield Objection(Reason.NOT_SELF_CONTAINED, "Nothing marks its end: what follows may belong to it.", about)
+        elif not _is_the_present(clock) and below.text.endswith(",") and len(below.text.split()) <= _LONGEST_LABEL:
+            yield Objection(Reason.NOT_SELF_CONTAINED, "It seems to be part of a letter.", about)
         elif not opens_message and not _is_the_present(clock) and not self._is_set_off(own, below):
             yield Objection(Reason.NOT_SELF_CONTAINED, "Running prose follows it, and may be about it.", about)
 
@@ -104,8 +108,9 @@ class Judge:
         if w.CONTINUES.opens(opening) or w.STEP.opens(opening) or w.CONDITION.opens(opening):
             yield Objection(Reason.PINNED_BY_SEQUENCE, "It is a step, or a branch of a condition.", about)
         is_labelled = bool(block.name or block.lead_in or field_label(without_bullet(opening)) or clock)
+        is_labelled |= block.shape is Shape.BRACKETS and opening[0] == "{"  # by its keys
         leans = w.BACK.within(block.lead_in or opening) or w.PRONOUN.opens(block.lead_in or opening)
-        if leans or (not is_labelled and (opening[0].islower() or w.DEMONSTRATIVE.opens(opening))):
+        if (leans and not clock) or (not is_labelled and (opening[0].islower() or w.DEMONSTRATIVE.opens(opening))):
             yield Objection(Reason.PINNED_BY_REFERENCE, "It leans on the text ahead of it.", about)
         elif not is_labelled and not (ends_sentence(opening) and len(lines) == 1) and lines[0].kind not in _MARKS:
             yield Objection(Reason.NOT_SELF_CONTAINED, "It has no label, so nothing would say what it is.", about)
@@ -177,6 +182,8 @@ class Judge:
         is_step = below is not None and is_numbered(below) if is_numbered(above) else w.STEP.opens(above.text)
         if is_step and not _is_the_present(clock):
             yield Objection(Reason.PINNED_BY_SEQUENCE, "It stands between steps.", about)
+        if own.indent >= 4 > above.indent and not is_labelled and not w.ROLE.opens(above.text):
+            yield Objection(Reason.NOT_SELF_CONTAINED, "It is indented under the line above it.", about)
         if block.shares_lead_in and block.name:
             return
         if block.shares_lead_in or (not is_labelled and own.kind is not Kind.ITEM and self._is_introduced(own)):
@@ -207,10 +214,9 @@ class Judge:
 
     def _above(self, block: Block, clock: Statement | None) -> Iterator[Objection]:
         outline, own = self.outline, self.outline.lines[self.outline.index_at(block.start)]
+        is_embedded = own.changing and own.level != BANNER
         headings = outline.headings_over(block.start, outline.holder(block.start, block.end))
-        headings = [
-            one for one in headings if block.shape is not Shape.SECTION or own.changing or one.level < own.level
-        ]
+        headings = [one for one in headings if block.shape is not Shape.SECTION or is_embedded or one.level < own.level]
         reach = _UNDER_HEADING if outline.after(block.end)[0] else _UNDER_LAST_HEADING
         for heading in headings:
             about, scoping = (heading.start, heading.end), w.EXAMPLE if _is_the_present(clock) else w.SETS_SCOPE

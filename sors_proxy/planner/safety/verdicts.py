@@ -192,8 +192,13 @@ def still_holds(template: Template, slot: Slot, text: str, gaps: Sequence[Span],
     first, count = window.count("\n", 0, slot.ahead), value.count("\n") + 1
     outline = Outline(window, [first <= number < first + count for number in range(window.count("\n") + 1)])
     index = next(index for index, line in enumerate(outline.lines) if line.changing)
-    for block in (*widen(outline, index, allow_list.CUES), *allow_list.clock_sentences(outline, index)):
-        is_same = (block.start, block.end) == (0, end - start) and (block.shape is slot.shape or verdict.content > 1)
+    whole = (0, end - start)
+    for block in (
+        [Block(slot.shape, *whole, whole)]
+        if verdict.content >= Content.CLOCK
+        else widen(outline, index, allow_list.CUES)
+    ):
+        is_same = (block.start, block.end) == whole and block.shape is slot.shape
         allowed = allow_list.look_up(outline, block) if is_same else None
         if allowed is not None and (allowed.content, allowed.must_advance) == (verdict.content, verdict.must_advance):
             fits = not any(Judge(outline).behind(block, allowed.clock, verdict.opens_message))
@@ -211,7 +216,7 @@ def objection_to_the_rest(template: Template, text: str, gaps: Sequence[Span], m
         if template.query and index >= template.query[0]:
             # With no static label ahead of it, nothing else says that it is the query.
             is_bare = offset_of(template.query, gaps) == start and template.ends_with_gap(index)
-            if is_bare and query_start(Outline(value)) is None:
+            if is_bare and query_start(Outline(text[start:])) is None:
                 return Reason.NO_QUERY
             if reason := query_refusal(value, any(slot.verdict.content is Content.DATA for slot in moving)):
                 return reason
