@@ -55,9 +55,14 @@ def floor(backend: Backend):
     return running([sys.executable, str(Path(__file__).resolve().with_name("floor.py")), str(port), backend.url], port)
 
 
-async def versions(stack: AsyncExitStack, backend: Backend, args: argparse.Namespace, **settings: str) -> dict[str, Proxy]:
+async def versions(
+    stack: AsyncExitStack, backend: Backend, args: argparse.Namespace, **settings: str
+) -> dict[str, Proxy]:
     paths = {"Sors": {}} | ({"other": {"PYTHONPATH": str(args.beside.resolve())}} if args.beside else {})
-    return {name: await stack.enter_async_context(harness.sors(backend.url, **settings, **path)) for name, path in paths.items()}
+    return {
+        name: await stack.enter_async_context(harness.sors(backend.url, **settings, **path))
+        for name, path in paths.items()
+    }
 
 
 async def peers(stack: AsyncExitStack, backend: Backend, args: argparse.Namespace) -> dict[str, Proxy]:
@@ -191,9 +196,7 @@ async def main(args: argparse.Namespace) -> None:
             for size in (3, 100) if args.only in title else ():
                 async with AsyncExitStack() as own:
                     ours = await versions(own, backend, args, **settings)
-                    row = await requests_row(
-                        base | ours, lambda m=make, s=size: m(s * KB), 8, args, moved=False
-                    )
+                    row = await requests_row(base | ours, lambda m=make, s=size: m(s * KB), 8, args, moved=False)
                 print(f"{title:22} {size:4} KB  {row}", flush=True)
 
 

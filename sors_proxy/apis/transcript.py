@@ -15,6 +15,8 @@ from sors_proxy.planner.text.strings import Text
 # Engines look for Claude Code's billing line at the very start, so it is not part of the text.
 _BILLING_LINE = re.compile(rb"x-anthropic-billing-header:(?:[^\\]|\\[^n])*+(?:\\n)*")
 _MESSAGES_MEASURED = 64
+# An answer is never read or edited, so it need not be decoded.
+_IS_AN_ANSWER, _ANSWER = re.compile(rb'\{"role": ?"assistant"').match, Turn("assistant", ())
 _TEXT_TYPES = ("text", "input_text")
 _ROLES: dict[str, Role] = {
     "system": "system",
@@ -94,6 +96,8 @@ class Transcript:
     def turn(self, index: int) -> Turn:
         turn = self._turns.get(index)
         if turn is None:
+            if _IS_AN_ANSWER(self._messages.items[self._first + index]):
+                return _ANSWER
             node = self._messages.node(self._first + index)
             turn = self._turns[index] = self._read(node, decode_item(node.raw))
         return turn

@@ -1,17 +1,18 @@
 """What identifies an entry: the digest of the effective request, and its owner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from hashlib import sha256
 from typing import Any
 
 import msgspec
-from multidict import MultiMapping
+from multidict import CIMultiDict, MultiMapping, istr
 
 from sors_proxy.errors import ValidationError
 
 Request = Mapping[str, Any] | bytes
 
 CREDENTIAL_HEADERS = ("authorization", "x-api-key", "api-key", "cookie")
+_CREDENTIALS = sorted(map(istr, CREDENTIAL_HEADERS))  # quicker to look up
 KEY_HEADERS = (
     "x-sors-reorder",
     "anthropic-version",
@@ -58,20 +59,16 @@ def digest_request(request: Request) -> str:
 
 def owner_of(headers: Mapping[str, str]) -> str:
     """A hash of the caller's credentials. Callers with none share one owner."""
-    return owner_from((name.lower(), value) for name, value in headers.items())
+    return owner_from(credentials_in(CIMultiDict(headers)))
 
 
 def credentials_in(headers: MultiMapping[str]) -> list[tuple[str, str]]:
-    return [(name, value) for name in CREDENTIAL_HEADERS if name in headers for value in headers.getall(name)]
+    return [(name, value) for name in _CREDENTIALS if name in headers for value in headers.getall(name)]
 
 
-def owner_from(headers: Iterable[tuple[str, str]]) -> str:
-    credentials = sorted(
-        [header for header in headers if header[0] in CREDENTIAL_HEADERS], key=lambda header: header[0]
-    )
-    return sha256(
-        "".join([f"{name}:{value}\n" for name, value in credentials]).encode(errors="surrogatepass")
-    ).hexdigest()
+def owner_from(credentials: list[tuple[str, str]]) -> str:
+    lines = "".join([f"{name}:{value}\n" for name, value in credentials])
+    return sha256(lines.encode(errors="surrogatepass")).hexdigest()
 
 
 def _sorted(value: Any) -> Any:

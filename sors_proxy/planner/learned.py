@@ -112,14 +112,21 @@ def _choose_for_system_text(reading: Reading, query_size: int, may_change: bool)
         _order_documents(reading)
     if not _has_a_slot_to_move(reading):
         return ()
-    before, size = request.measure()
     is_new = request.last is NEW_CONVERSATION
-    opening = _opening(request, query_size, size) if is_new else _NOTHING
-    history = History(request.thread_id, opening, before, size, request.has_history and is_new)
-    tools = (request.tools.id, request.tools.size)
-    decision = _decide(reading, *((tools, _NOTHING) if request.tools_first else (_NOTHING, tools)), history)
+    midway, decision = (
+        request.has_history and is_new,
+        reading.application.decision if reading.application else UNDECIDED,
+    )
+    if reading.application is None or reading.application.wants_an_entry:
+        before, size = request.measure()
+        opening, tools = (
+            _opening(request, query_size, size) if is_new else _NOTHING,
+            (request.tools.id, request.tools.size),
+        )
+        ahead, behind = (tools, _NOTHING) if request.tools_first else (_NOTHING, tools)
+        decision = _decide(reading, ahead, behind, History(request.thread_id, opening, before, size, midway))
     request.plan.turn_would_help = decision.turn_would_help
-    return _moves(reading, decision) if may_change and (decision.applies_midway or not history.midway) else ()
+    return _moves(reading, decision) if may_change and (decision.applies_midway or not midway) else ()
 
 
 def _opening(request: Request, query_size: int, size: int) -> Sized:
@@ -156,23 +163,21 @@ def _has_a_slot_to_move(reading: Reading) -> bool:
 
 
 def _decide(reading: Reading, ahead: Sized, behind: Sized, history: History) -> Decision:
-    """Enters the request in its application's ledger, which is asked ever more rarely which layout pays."""
+    """Enters the request in its application's ledger, and asks that which layout pays, if it is due."""
     application, template, text, gaps = reading.application, reading.template, reading.text, reading.gaps
-    if application is None or template is None:
-        return UNDECIDED
+    if application is None or template is None or not application.wants_an_entry:
+        return application.decision if application else UNDECIDED
     timed = ((slot.key, text[slice(*gaps[slot.gap])]) for slot in template.slots if slot.verdict.must_advance)
     moments = tuple([(key, moment_in(value)) for key, value in timed if len(value) < _LONGEST_CLOCK])
     entry = Entry(template.id, reading.fingerprint, template.pieces(text, gaps), ahead, behind, history, moments)
     reading.finding.entry, decision = entry, application.decision
-    if application.is_due_for_a_decision:
+    if application.requests_until_a_decision <= 0:
         entries, options = (*application.entries, entry), reading.request.options
         slots = _candidates((template, *application.templates), entries, dict(decision.placement))
         unentered = {sample.text for sample in application.samples} - {one.text for one in application.entries}
         decision = reading.finding.decision = Ledger(entries, slots, unentered).decide(
             decision.placement, options.into_turn, application.has_conversations, options.min_block_length
         )
-    if not decision.placement:
-        reading.request.plan.note(Reason.LEARNING if decision.learning else Reason(template.refusal or Reason.NO_GAIN))
     return decision
 
 
@@ -195,6 +200,8 @@ def _moves(reading: Reading, decision: Decision) -> tuple[Move, ...]:
     """A known template excuses no new content, so what is about to move is judged again."""
     template, text, gaps, moves = reading.template, reading.text, reading.gaps, []
     if template is None or not decision.placement:
+        refusal = Reason(template.refusal) if template and template.refusal else Reason.NO_GAIN
+        reading.request.plan.note(Reason.LEARNING if decision.learning else refusal)
         return ()
     slots = {slot.key: slot for slot in template.slots}
     moving = [slots[key] for key, _ in decision.placement if key in slots and slots[key].landing]

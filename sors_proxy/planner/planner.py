@@ -27,11 +27,11 @@ class Planner:
         self.rules: Sequence[ApplicationRules] = ()
         self.tools_first: dict[str, bool] = {}  # by model, where the engine has said so
         # What a replica has learned under other settings must not apply here.
-        self._settings = fingerprint(repr(replace(options, max_fingerprints=0)))
+        self._settings = fingerprint(repr(replace(options, max_fingerprints=0)))[:4]
 
     def plan(self, prompt: Prompt, edits: Edits, caller: bytes = b"") -> Plan:
         """Adds to `edits`, which holds what the tags have asked for."""
-        lesson, chained = Lesson(caller, fingerprint(self._settings + caller + prompt.scope)), self.knowledge.chained
+        lesson, chained = Lesson(caller, self._settings + caller + prompt.scope), self.knowledge.chained
         if prompt.layout_matters:
             lesson.chained = _chain_key(lesson.scope, prompt) if prompt.chained else b""
             return Plan(Reason.LAYOUT_DEPENDENT, lesson if prompt.chained else None)

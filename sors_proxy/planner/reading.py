@@ -3,9 +3,9 @@
 Reading changes nothing that is learned. It adds findings to the lesson, to be learned if the engine takes the request.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from sors_proxy.planner.find.alignment import HashedLines, Sample, changing_lines
+from sors_proxy.planner.find.alignment import HashedLines, Sample, changing_lines, opening_of
 from sors_proxy.planner.find.shuffles import shuffled_elements
 from sors_proxy.planner.find.templates import Found, Template, Verdict, draft_template
 from sors_proxy.planner.memory.applications import Application, Finding
@@ -21,6 +21,8 @@ from sors_proxy.planner.text.strings import Span, Text, fingerprint, is_too_larg
 
 _END = 64  # characters at either end of a text that hint at its application
 _LINES_INDEXED = 4
+_MANY = 16
+_NEARLY_ALL = 0.85
 
 
 class Reading:
@@ -41,7 +43,7 @@ class Reading:
     def read(self, may_parse: bool = True, may_settle: bool = False) -> "Reading":
         """With `may_settle`, elements that the client shuffles are given one order."""
         self._may_parse, self._may_settle = may_parse, may_settle
-        for key in (end_keys := self._end_keys()):
+        for key in self._end_keys():
             for application in self._applications.find(key):
                 if self._fit(application):
                     return self
@@ -51,7 +53,7 @@ class Reading:
         if is_too_large(self.text):
             self.request.plan.note(Reason.TOO_LARGE)
         else:
-            self._read_lines(end_keys)
+            self._read_lines(tuple(self._end_keys()))
         return self
 
     def read_tagged(self, dynamic: int) -> "Reading":
@@ -71,10 +73,10 @@ class Reading:
         self.request.mover.reorder(self.messages, change)
         self.text, self.reorders = self.request.edits.read_all(self.messages), (*self.reorders, change)
 
-    def _end_keys(self) -> tuple[bytes, ...]:
+    def _end_keys(self) -> Iterator[bytes]:
         """Either end of a text is usually static, and leads to its application at once."""
-        ends = self.text[-_END:].encode(), b"^" + without_digits(self.text[:_END])
-        return self._scope + fingerprint(ends[0]), self._scope + fingerprint(ends[1])
+        yield self._scope + fingerprint(self.text[-_END:])
+        yield self._scope + fingerprint(b"^" + without_digits(self.text[:_END]))
 
     def _name(self, mark: bytes) -> bytes:
         return fingerprint(self.request.prompt.scope + self.request.tools.application + mark)
@@ -102,25 +104,34 @@ class Reading:
 
     def _read_lines(self, end_keys: tuple[bytes, ...]) -> None:
         applications, scope = self._applications, self._scope
+        opening = opening_of(self.text)
+        family = applications.get(family_id := scope + fingerprint(opening))
+        # Texts that are ever new, and show nothing to move, are only now and then searched for an application.
+        if family and family.is_scattered and family.openings > _MANY and family.openings % 4:
+            if not self._may_parse:
+                self._file_under(family)
+                return
+            if not any(template.slots for template in family.templates) and self._fit(family, loosely=True):
+                return
         lines = HashedLines(self.text, self.request.options.max_fingerprints // 4)
-        family_id = scope + fingerprint(lines.opening)
-        similar, family = applications.similar(scope, lines), applications.get(family_id)
+        similar = applications.similar(scope, lines)
         longest = lines.longest(_LINES_INDEXED) or [b""]
         keys = (*end_keys, *(scope + line for line in longest))
         if any(application is not None and self._fit(application) for application in (similar, family)):
             self.finding.keys = keys if self.application is similar else end_keys
             return
         if similar is not None:
-            # Where texts that open alike have shown nothing to move, two that overlap are likely more of the same.
-            self._may_parse &= family is None or similar.sampled > min(family.parses_in_vain - 1, 3)
+            # Where many texts open alike, two that merely overlap may only have retrieved the same passage.
+            is_close = lines.share_in(similar.shared_lines) > _NEARLY_ALL
+            self._may_parse &= is_close or family is None or family.openings < 3 or similar.sampled > 3
             self._align(similar, lines, similar.samples, keys)
             return
 
         # It is like no other text. It may be the first of an application, or one more of its family.
         new_id = scope + (self.fingerprint if applications.get(scope + longest[-1]) else longest[-1])
-        new = Application(new_id, self._name(longest[-1] if family else lines.opening), family_id)
+        new = Application(new_id, self._name(longest[-1] if family else opening), family_id)
         if family is None:
-            self.request.lesson.findings.append(Finding(family_id, self._name(b"family" + lines.opening)))
+            self.request.lesson.findings.append(Finding(family_id, self._name(b"family" + opening)))
         elif not self._fit(family, loosely=True):
             first = next(applications.find(family_id), family)
             self._align(family, lines, family.samples or first.samples[:1], ())

@@ -119,7 +119,9 @@ class Ledger:
         near = take_back(dict.fromkeys(keys, (Destination.SYSTEM,)), self._cost, _NO_WORSE)
         near = near if beats(near, ()) else ()
         choices = {key: (far[key], Destination.SYSTEM) if key in far else (Destination.SYSTEM,) for key in keys}
-        distant = take_back(choices, self._cost, _NO_WORSE, eager) if far else near
+        # For a mere hint, it is enough to try the farthest places.
+        farthest = tuple((key, places[0]) for key, places in choices.items())
+        distant = take_back(choices, self._cost, _NO_WORSE, eager) if into_turn else farthest
         worth_leaving = any(to is not Destination.SYSTEM for _, to in distant) and beats(distant, near)
         wanted = distant if worth_leaving and into_turn else near
 
@@ -224,15 +226,17 @@ class _Conversation:
 
 def _laid_out(entry: Entry, placement: Placement) -> tuple[list[Piece], dict[bytes, list[Piece]]]:
     """What comes ahead of the history, and the values that go into its newest message."""
-    places = dict(placement)
-    taken: dict[bytes, list[Piece]] = {key: [] for key in places}
+    taken: dict[bytes, list[Piece]] = {key: [] for key, _ in placement}
     lead: list[Piece] = [entry.ahead]
     for name, size, slot in entry.pieces:
-        if slot == LANDING:
-            for key, to in placement:
-                lead += taken.pop(key) if to is Destination.SYSTEM and taken.get(key) else ()
-        else:
+        if slot != LANDING:
             taken.get(slot, lead).append((name, size))
+            continue
+        for key, to in placement:
+            if to is Destination.SYSTEM and taken.get(key):
+                lead += taken.pop(key)
     lead.append(entry.behind)
-    lead += [piece for key, pieces in taken.items() if places[key] is not Destination.TURN for piece in pieces]
-    return lead, {key: pieces for key, pieces in taken.items() if places[key] is Destination.TURN}
+    for key, to in placement:
+        if to is not Destination.TURN and key in taken:
+            lead += taken.pop(key)
+    return lead, taken

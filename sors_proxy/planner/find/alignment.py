@@ -26,7 +26,7 @@ class Sample(msgspec.Struct, frozen=True, array_like=True, gc=False):
 class HashedLines:
     """A text's lines that are not blank. One that is much of the text counts by its sentences."""
 
-    __slots__ = ("_by_size", "kept", "line_count", "numbers", "opening", "prints", "sizes")
+    __slots__ = ("_by_size", "kept", "line_count", "numbers", "prints", "sizes")
 
     def __init__(self, text: str, most_kept: int = sys.maxsize) -> None:
         data = text.encode()
@@ -34,7 +34,6 @@ class HashedLines:
         self.line_count = len(lines)
         self.numbers = [number for number, line in enumerate(lines) if line and not line.isspace()]
         pieces = [lines[number] for number in self.numbers]
-        self.opening = opening_of(text)
         self.sizes = list(map(len, pieces))
         long = max(_LONG_LINE, len(data) // 4)
         if max(self.sizes, default=0) > long:

@@ -13,7 +13,7 @@ from sors_proxy.planner.cost.ledger import UNDECIDED, Decision, Entry
 from sors_proxy.planner.find.alignment import HashedLines, Sample
 from sors_proxy.planner.find.templates import Template
 
-_SAMPLES, _TEMPLATES, _ENTRIES = 8, 4, 64
+_SAMPLES, _TEMPLATES, _ENTRIES = 8, 4, 48
 _MOST_KEYS = 24  # of one application
 _SHARING = 4  # applications under one key
 _LINES_LOOKED_UP = 12
@@ -46,6 +46,7 @@ class Application(msgspec.Struct, gc=False):
     family: bytes  # the id of its family; nothing if it is one
     keys: tuple[bytes, ...] = ()
     last_used: int = 0
+    weight: int = 0  # in fingerprints
     openings: int = 0  # requests that began a conversation, or changed its text
 
     samples: tuple[Sample, ...] = ()  # its latest different texts that were aligned
@@ -62,21 +63,29 @@ class Application(msgspec.Struct, gc=False):
     entries: tuple[Entry, ...] = ()
     decision: Decision = UNDECIDED
     decisions: int = 0
-    new_entries: int = 0
+    undecided: int = 0  # requests since the last decision
     has_conversations: bool = False  # one has gone on with the same text
 
     @property
     def is_worth_parsing(self) -> bool:
-        """Ever more rarely, while parsing finds nothing that may move."""
-        return self.parses_in_vain < 2 or self.sampled % (1 << min(self.parses_in_vain, 10)) == 0
+        """Ever more rarely, while no later text fits the templates that parsing makes."""
+        return self.parses_in_vain < 3 or self.sampled % (1 << min(self.parses_in_vain, 10)) == 0
 
     @property
-    def is_due_for_a_decision(self) -> bool:
-        return self.new_entries >= (0 if self.decisions < 6 else 1 << min(self.decisions - 6, 10))
+    def requests_until_a_decision(self) -> int:
+        """The ledger is asked ever more rarely."""
+        return (0 if self.decisions < 4 else 1 << min(self.decisions - 3, 10)) - self.undecided
 
     @property
-    def weight(self) -> int:
-        """In fingerprints."""
+    def wants_an_entry(self) -> bool:
+        return self.requests_until_a_decision < _ENTRIES
+
+    @property
+    def is_scattered(self) -> bool:
+        """Of a family: many of its texts have little but their opening in common."""
+        return self.openings > max(2, self.joined // 2)
+
+    def _weigh(self) -> int:
         pieces = len(self.entries[-1].pieces) * len(self.entries) if self.entries else 0
         pieces += sum([3 * len(template.stretches) for template in self.templates])
         return 1 + self.line_count + pieces // _PIECES_A_FINGERPRINT
@@ -87,6 +96,7 @@ class Application(msgspec.Struct, gc=False):
     def learn(self, finding: Finding) -> None:
         if finding.sample is None:
             self.fits += self.most_fits // 4 if finding.misfit else 1
+            self.parses_in_vain -= self.parses_in_vain > 0 and self.fits % 4 == 0
         elif not self.has_seen(finding.sample.text):
             self._add_sample(finding.sample)
         if (template := finding.template) is not None:
@@ -95,16 +105,17 @@ class Application(msgspec.Struct, gc=False):
             others = [one for one in self.templates if one.id != template.id]
             # A value that has come often looks static, but its slot is still one.
             self.templates = tuple(sorted([template, *others[: _TEMPLATES - 1]], key=lambda one: -len(one.slots)))
-        if finding.parsed:
-            self.parses_in_vain = 0 if template is not None and template.slots else self.parses_in_vain + 1
+        self.parses_in_vain += finding.parsed
         if finding.entry is not None:
             if finding.entry.history.before and not any(entry.history.before for entry in self.entries):
                 self.decisions = 2  # the first sign of a value that changes inside a conversation
             self.entries = (*self.entries[1 - _ENTRIES :], finding.entry)
-            self.new_entries += 1
+        self.undecided += 1
         if finding.decision is not None:
             is_settled = finding.decision == self.decision and not finding.decision.learning
-            self.decision, self.new_entries, self.decisions = finding.decision, 0, self.decisions + 1 + is_settled
+            self.decision, self.undecided, self.decisions = finding.decision, 0, self.decisions + 1 + is_settled
+        if finding.sample or finding.entry or template or not self.weight:
+            self.weight = self._weigh()
 
     def _add_sample(self, sample: Sample) -> None:
         if self.fits >= self.most_fits:
@@ -133,7 +144,7 @@ class Applications:
     def similar(self, scope: bytes, text: HashedLines) -> Application | None:
         """The one whose texts all have half of this one."""
         names = Counter(name for line in text.longest(_LINES_LOOKED_UP) for name in self._index.get(scope + line, ()))
-        found = filter(None, (self.get(name) for name, _ in names.most_common(4)))
+        found = filter(None, map(self.get, sorted(names, key=names.__getitem__)[-4:]))
         shares = ((text.share_in(one.shared_lines), one) for one in found if one.family)
         share, best = max(shares, key=lambda pair: pair[0], default=(0, None))
         return best if share >= 0.5 else None
@@ -143,20 +154,17 @@ class Applications:
         if (application := self.get(key)) is None:
             return b""
         family = self.get(application.family)
-        is_scattered = family is not None and family.openings > max(2, family.joined // 2)
-        return family.name if family and is_scattered and application.openings < _STANDS_ALONE else application.name
+        return family.name if family and family.is_scattered and application.openings < _STANDS_ALONE else application.name
 
     def learn(self, finding: Finding) -> None:
         application, family = self.get(finding.application), self.get(finding.family)
-        if family is not None:
-            family.joined += application is not None
-            family.parses_in_vain += finding.parsed and not (finding.template and finding.template.slots)
+        if family is not None and application is not None:
+            family.joined += 1
         if application is None:
             application = self._all[finding.application] = Application(
                 finding.application, finding.name, finding.family
             )
-        else:
-            self._load -= application.weight
+        self._load -= application.weight
         application.learn(finding)
         application.openings += 1
         self._load += application.weight

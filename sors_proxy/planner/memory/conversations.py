@@ -80,12 +80,14 @@ class Conversations:
     def with_system_text(self, scope: bytes, text: bytes) -> Conversation | None:
         return self._by_system_text.get(scope + text)
 
-    def remember(self, caller: bytes, scope: bytes, key: bytes, conversation: Conversation) -> None:
+    def remember(self, caller: bytes, scope: bytes, key: bytes, conversation: Conversation, steady: bool) -> None:
         layout = conversation.system.layout
         # Most requests are never followed up. They must push out neither running conversations, nor openings whose
         # layout could not be worked out again.
         share = (caller, conversation.thread.requests > 1, bool(layout.moves))
-        others = [other for other in self.at(key) if other.system.layout.text != layout.text]
-        self._by_history.put(share, key, (conversation, *others[: ALIKE - 1]))
-        if layout.text:
+        others = self._by_history.get(key)
+        kept = [other for other in others if other.system.layout.text != layout.text][: ALIKE - 1] if others else ()
+        self._by_history.put(share, key, (conversation, *kept))
+        # A text that is here already need only be kept from growing old.
+        if layout.text and (not steady or conversation.thread.requests % 8 == 2):
             self._by_system_text.put(share, scope + layout.text, conversation)

@@ -46,7 +46,7 @@ class Knowledge:
         for finding in lesson.findings:
             self.applications.learn(finding)
         if (conversation := lesson.conversation) is not None:
-            self.conversations.remember(caller, lesson.scope, lesson.history, conversation)
+            self.conversations.remember(caller, lesson.scope, lesson.history, conversation, lesson.steady)
             if not lesson.findings and (application := self.applications.get(conversation.application)):
                 application.has_conversations |= lesson.steady
                 application.openings += not lesson.steady

@@ -189,8 +189,8 @@ def still_holds(template: Template, slot: Slot, text: str, gaps: Sequence[Span],
             return True, False
     # The block is parsed again with the line behind it, and must be the same kind of thing as before.
     window = text[start:below] + text[below : below + _READ].partition("\n")[0] * is_beside_a_gap
-    first, count = window.count("\n", 0, slot.ahead), value.count("\n") + 1
-    outline = Outline(window, [first <= number < first + count for number in range(window.count("\n") + 1)])
+    first, count, last = window.count("\n", 0, slot.ahead), value.count("\n") + 1, window.count("\n")
+    outline = Outline(window, [first <= n < first + count or (n == last and is_beside_a_gap) for n in range(last + 1)])
     index = next(index for index, line in enumerate(outline.lines) if line.changing)
     whole = (0, end - start)
     for block in (
@@ -216,7 +216,7 @@ def objection_to_the_rest(template: Template, text: str, gaps: Sequence[Span], m
         if template.query and index >= template.query[0]:
             # With no static label ahead of it, nothing else says that it is the query.
             is_bare = offset_of(template.query, gaps) == start and template.ends_with_gap(index)
-            if is_bare and query_start(Outline(text[start:])) is None:
+            if is_bare and "?" not in value[-_LONGEST_NAME:] and query_start(Outline(text[start:])) is None:
                 return Reason.NO_QUERY
             if reason := query_refusal(value, any(slot.verdict.content is Content.DATA for slot in moving)):
                 return reason

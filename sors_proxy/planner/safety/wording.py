@@ -40,6 +40,7 @@ class Wording:
 
     def prepare(self) -> None:
         self._pattern_for("")
+        self._pattern_for("\u3040")
 
     def __or__(self, other: "Wording") -> "Wording":
         return Wording(f"{self.entries}, {other.entries}")

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from hashlib import sha256
 from typing import Protocol
 
+import msgspec
 import orjson
 
 Span = tuple[int, int]
@@ -13,6 +14,7 @@ WALL = "\x01"  # a line of its own, which stands for the end of a message
 MESSAGE_BREAK = f"\n\n{WALL}\n\n"
 
 _MOST_CHARS, _MOST_LINES = 16 << 20, 250_000  # or tags
+_decode = msgspec.json.Decoder(str).decode
 _ZEROES = bytes.maketrans(b"123456789", b"0" * 9)
 
 
@@ -25,8 +27,7 @@ def without_digits(text: str) -> bytes:
 
 
 def unescape(raw: bytes) -> str:
-    text: str = orjson.loads(b'"%b"' % raw)
-    return text
+    return _decode(b'"%b"' % raw)
 
 
 def escape(text: str) -> bytes:

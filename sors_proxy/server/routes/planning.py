@@ -133,4 +133,6 @@ class Planning:
 def _caller(headers: CIMultiDictProxy[str]) -> bytes:
     """A cookie counts only where there is no key, since it often changes."""
     credentials = credentials_in(headers)
-    return owner_from([one for one in credentials if one[0] != "cookie"] or credentials).encode()
+    if len(credentials) > 1:
+        credentials = [one for one in credentials if one[0] != "cookie"] or credentials
+    return owner_from(credentials)[:32].encode()

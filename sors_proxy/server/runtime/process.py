@@ -80,7 +80,7 @@ async def _serve(
             await web.SockSite(runner, listener, backlog=_BACKLOG).start()
         # What exists now lives as long as the process, and a request's objects die by reference count.
         gc.freeze()
-        gc.set_threshold(20_000)
+        gc.set_threshold(100_000)
         ready()
         await _until(stop, orphaned_from=os.getppid() if workers_folder else None)
         stop.clear()
