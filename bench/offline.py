@@ -19,9 +19,9 @@ from sors_proxy import CachedResponse, PromptCache, PromptCacheConfig, Settings
 from sors_proxy.apis import API_BY_PATH, CHAT, Api
 from sors_proxy.demo.samples import clock, question
 from sors_proxy.insight.analysis import Analysis
+from sors_proxy.insight.applications import name_of
 from sors_proxy.insight.estimate import shares
 from sors_proxy.insight.logs import Logged
-from sors_proxy.insight.rendering import render
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.exchanges import Exchange
 from sors_proxy.server.routes.sampling import Sampler
@@ -99,7 +99,7 @@ async def sampled(requests: list[tuple[Api, bytes]]) -> tuple[dict, float]:
         draft, exchange = rewriter.open(api, body), Exchange(api)
         chunks, exchange.status = rewriter.plan(draft), 200
         began = time.perf_counter()
-        exchange.ticket = sampler.admit(draft, chunks, b"")
+        exchange.ticket = sampler.admit(name_of(draft, rewriter.planner), draft, chunks)
         sampler.count(exchange)
         noting += time.perf_counter() - began
         rewriter.learn(draft.lessons)
@@ -128,11 +128,9 @@ def estimate(recordings: list[Path]) -> None:
         requests, analysis = make(), Analysis(Settings())
         totals, noting = asyncio.run(sampled(requests))
         for number, (api, body) in enumerate(requests, 1):
-            analysis.add(number, Logged(number, api, body), render(body))
+            analysis.add(Logged(number, api, body))
         true, found = analysis.report(1)["estimated_reuse"], shares(totals)
-        cells = (
-            f"{layout} {100 * found[layout]:.1f} ({100 * true[layout]:.1f})" for layout in found if layout != "tune"
-        )
+        cells = (f"{layout} {100 * found[layout]:.1f} ({100 * true[layout]:.1f})" for layout in found)
         print(
             f"{name:33} {'  '.join(cells)}  from {totals['sampled']} of {len(requests)};",
             f"{1e6 * noting / len(requests):.1f} us to note one",

@@ -57,20 +57,19 @@ class Rows(Generic[AnyRow]):
         if (row := self.by_name.get(name)) is None:
             if len(self.by_name) > _MOST_APPLICATIONS:  # most prompts that are unlike all others never come again
                 for one in sorted(self.by_name.values(), key=lambda one: one.requests)[: _MOST_APPLICATIONS // 2]:
-                    self.retire(one)
+                    self.merge(one, into=self.others)
             row = self.by_name[name] = self._create(name)
         return row
 
-    def retire(self, row: AnyRow) -> None:
-        """What it has counted goes to the others."""
-        if row is not self.others:
+    def merge(self, row: AnyRow, into: AnyRow) -> None:
+        if row is not into:
             del self.by_name[row.name]
             for outcome, count in row.outcomes.items():
-                self.others.outcomes[outcome] += count
+                into.outcomes[outcome] += count
             for name, amount in row.counts.items():
-                self.others.counts[name] += amount
+                into.counts[name] += amount
             # Its requests that are still under way count there too.
-            row.counts, row.outcomes = self.others.counts, self.others.outcomes
+            row.counts, row.outcomes = into.counts, into.outcomes
 
 
 def describe(name: str, counts: Mapping[str, float], ruled: Iterable[str]) -> dict[str, Any]:

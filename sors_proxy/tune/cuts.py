@@ -60,15 +60,13 @@ class Cutter:
     def moves(self) -> list[Change]:
         """The text with the most runs is cut first, and others add the blocks that it lacks."""
         texts, changes = self._texts, list[Change]()
-        by_runs = sorted(
-            texts.samples[::-1], key=lambda text: -len(grouped(o := texts.outline(text), changing_runs(o)))
-        )
+        outlines = sorted(map(texts.outline, texts.samples), key=lambda one: len(grouped(one, changing_runs(one))))
         examples = 0
-        for text in by_runs if len(texts.all) > 1 else ():
+        for outline in reversed(outlines) if len(texts.all) > 1 else ():
             known = [*self._accepted, *(cut.rule for change in changes for cut in change.cuts)]
-            if (runs := self._runs_outside(texts.outline(text), known)) and examples < _EXAMPLES:
+            if (runs := self._runs_outside(outline, known)) and examples < _EXAMPLES:
                 examples += 1
-                found = self._changes(texts.outline(text), runs[:_MOST_RUNS])
+                found = self._changes(outline, runs[:_MOST_RUNS])
                 changes += [change for change in found if change.cuts or examples == 1]
         return changes
 

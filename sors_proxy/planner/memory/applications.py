@@ -154,7 +154,9 @@ class Applications:
         if (application := self.get(key)) is None:
             return b""
         family = self.get(application.family)
-        return family.name if family and family.is_scattered and application.openings < _STANDS_ALONE else application.name
+        return (
+            family.name if family and family.is_scattered and application.openings < _STANDS_ALONE else application.name
+        )
 
     def learn(self, finding: Finding) -> None:
         application, family = self.get(finding.application), self.get(finding.family)

@@ -295,18 +295,10 @@ QUERY_LABEL = Wording(
     "(?:question|query|task|instructions?|frage|pregunta)(?=:), based on, given the, using the, 问题, 質問"
 )
 WHILE = Wording("while, during, for, in, on, under, after, before, only")
-ONE_OF_SEVERAL = Wording("reply, candidate, baseline, option, alternative, first, second, other, former, latter")
-THE_TWO_OF_US = Wording("your?, user\\S*, customer\\S*, caller\\S*, working directory, workspace, session")
-NEXT_THING = Wording("for the (?:next|following)")
 QUALIFIES = Wording("not, no longer, never, next, previous, wrong, false, fake, hypothetical, nicht, kein\\w*")
 CAPTION = Wording("(?:figure|fig|table|listing|exhibit|caption|source|legend|abbildung|tabelle)(?=\\W*\\d|:)")
 AMENDS = Wording("corrections?, errata, amendments?, overrides?, exceptions?, updates?, revisions?")
 QUOTES = Wording("(?:reads?|says?|said|shows?|showed|states?|wrote|like|follows|is|was|are|were|lautet)$")
-# These are always someone's or something's. With no such word as `OURS` they belong to whatever was named last.
-RELATIONAL = Wording("profile, status, state, location, preferences, facts, weather, stock, inventory, metadata")
-OURS = Wording("""
-    your?, user\\S*, customer\\S*, caller\\S*, current, session, system, workspace, memory, git, game, home, our""")
-SPEAKER = Wording("a, answer, assistant, ai, bot, agent, human, antwort, réponse, respuesta, ответ, 回答, 助手")
 ROLE = Wording(
     "you are, you['’]re, du bist, sie sind, tu es, vous êtes, eres, você é, sei, ты, вы, 你是, あなたは, 당신은"
 )
@@ -321,7 +313,6 @@ EXAMPLE = Wording("examples?, sample, template, beispiel\\w*, exemples?, ejemplo
 MAIL_LABEL = Wording(
     "from, to, cc, bcc, subject, message-id, reply-to, von, an, betreff, objet, asunto, 发件人, 主题, 件名"
 )
-GREETING = Wording("dear, hello, hi, sehr geehrte\\w*, liebe\\w*, cher, chère, estimad\\w+, 尊敬的, 亲爱的, 拝啓")
 UNTRUSTED = Wording(
     "untrusted, unverified, unsafe, nicht vertrauens\\w+, non fiable, no confiable, 不可信, 不受信, 信頼できない"
 )

@@ -110,6 +110,8 @@ class Planning:
         except ConfigurationError as error:
             log.error("the old rules stay in force: %s", error)
             return
+        if self.sampler is not None:
+            self.sampler.note_new_rules()
         self.rule_counts.start(names := self.rewriter.rule_names)
         log.info("loaded %d rule%s again", len(names), "s" * (len(names) != 1))
 
