@@ -44,7 +44,6 @@ class Planner:
         request = Request(prompt, edits, lesson, self.knowledge, self.options, self.prints_tools_first(prompt.model))
         plan, earlier = request.plan, request.sent_before()
         plan.opening = lesson.scope + request.tools.id + (request.system_text or prompt.turn(0).identity)
-        plan.opening_is_known = bool(earlier or request.continued)
         fired, user = lay_out_by_rules(request, self.rules) if self.rules else (False, None)
         system, user = (
             (SystemText(Layout(request.system_text)), user) if fired else lay_out_as_learned(request, earlier)

@@ -42,7 +42,6 @@ class Plan(msgspec.Struct, gc=False):
     turn_would_help: bool = False
     application: bytes = b""  # the id of the learned application of its opening text
     opening: bytes = b""  # the same for requests with the same tools and system text, or else first message
-    opening_is_known: bool = False
     ruled_as: str = ""  # the name of the rules that matched
     rules: tuple[tuple[str, bool], ...] = ()  # each rule that was tried, and whether it fired
 

@@ -9,6 +9,7 @@ import asyncio
 import logging
 from collections import Counter, defaultdict, deque
 from time import perf_counter
+from zlib import crc32
 
 import msgspec
 
@@ -73,6 +74,7 @@ class Sampler:
         self._budget, self._reserve = 0.0, _SAVED_UP  # seconds
         self._waiting: deque[tuple[Ticket, _Sample]] = deque()
         self._waiting_bytes = self._running_bytes = self._admitted = 0
+        self._openings = RecentSet(10_000)  # that the engine has been sent
         self._shown = RecentSet(10_000)  # openings and turns that the estimate has seen
         self._working = asyncio.Lock()
 
@@ -85,10 +87,11 @@ class Sampler:
         self._admitted += 1
         thread = plan.lesson.conversation.thread if plan.lesson and plan.lesson.conversation else None
         turn = (thread.id, thread.requests) if thread else (b"%d" % self._admitted, 1)
-        lot = hash((turn[0], turn[1] // _RUN)) >> 8
+        lot = hash((crc32(turn[0]), turn[1] // _RUN)) >> 8
+        was_sent = bool(self._openings.add([hash(plan.opening)]))
         if lot % source.one_in == 0 and self._running_bytes < _MOST_BYTES:
             self._running_bytes += ticket.size
-            ticket.sample = _Sample(source, lot, 1, draft.body, forwarded, plan.opening, plan.opening_is_known, turn)
+            ticket.sample = _Sample(source, lot, 1, draft.body, forwarded, plan.opening, was_sent, turn)
         return ticket
 
     def count(self, exchange: Exchange) -> None:
