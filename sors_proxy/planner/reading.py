@@ -3,7 +3,7 @@
 Reading changes nothing that is learned. It adds findings to the lesson, to be learned if the engine takes the request.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from sors_proxy.planner.find.alignment import HashedLines, Sample, changing_lines, opening_of
 from sors_proxy.planner.find.shuffles import shuffled_elements
@@ -43,17 +43,21 @@ class Reading:
     def read(self, may_parse: bool = True, may_settle: bool = False) -> "Reading":
         """With `may_settle`, elements that the client shuffles are given one order."""
         self._may_parse, self._may_settle = may_parse, may_settle
-        for key in self._end_keys():
+        keys = self._end_keys()
+        for key in keys:
             for application in self._applications.find(key):
                 if self._fit(application):
                     return self
                 if application.has_seen(self.fingerprint):
                     self._file_under(application)
                     return self
+            # A family's template may fit too, but must not keep a text from an application of its own.
+            if key is keys[0] and any(one.sampled == 1 for one in self._applications.find(key)):
+                break
         if is_too_large(self.text):
             self.request.plan.note(Reason.TOO_LARGE)
         else:
-            self._read_lines(tuple(self._end_keys()))
+            self._read_lines(keys)
         return self
 
     def read_tagged(self, dynamic: int) -> "Reading":
@@ -73,10 +77,11 @@ class Reading:
         self.request.mover.reorder(self.messages, change)
         self.text, self.reorders = self.request.edits.read_all(self.messages), (*self.reorders, change)
 
-    def _end_keys(self) -> Iterator[bytes]:
-        """Either end of a text is usually static, and leads to its application at once."""
-        yield self._scope + fingerprint(self.text[-_END:])
-        yield self._scope + fingerprint(b"^" + without_digits(self.text[:_END]))
+    def _end_keys(self) -> tuple[bytes, ...]:
+        """Either end of a text is usually static, and leads to its application at once. The first key has its size."""
+        end = self._scope + fingerprint(self.text[-_END:])
+        beginning = self._scope + fingerprint(b"^" + without_digits(self.text[:_END]))
+        return b"%b%d" % (end, len(self.text) // _END), end, beginning
 
     def _name(self, mark: bytes) -> bytes:
         return fingerprint(self.request.prompt.scope + self.request.tools.application + mark)
@@ -117,12 +122,12 @@ class Reading:
         similar = applications.similar(scope, lines)
         longest = lines.longest(_LINES_INDEXED) or [b""]
         keys = (*end_keys, *(scope + line for line in longest))
-        if any(application is not None and self._fit(application) for application in (similar, family)):
-            self.finding.keys = keys if self.application is similar else end_keys
+        is_close = similar is not None and lines.share_in(similar.shared_lines) > _NEARLY_ALL
+        if any(one is not None and self._fit(one) for one in (similar, None if is_close else family)):
+            self.finding.keys = keys if self.application is similar else end_keys[1:]
             return
         if similar is not None:
             # Where many texts open alike, two that merely overlap may only have retrieved the same passage.
-            is_close = lines.share_in(similar.shared_lines) > _NEARLY_ALL
             self._may_parse &= is_close or family is None or family.openings < 3 or similar.sampled > 3
             self._align(similar, lines, similar.samples, keys)
             return
@@ -136,7 +141,7 @@ class Reading:
             first = next(applications.find(family_id), family)
             self._align(family, lines, family.samples or first.samples[:1], ())
         if self.template is not None and self.template.accounts_for(self.gaps, len(self.text)):
-            self.finding.keys = end_keys
+            self.finding.keys = end_keys[1:]
             return
         sample = Sample(self.fingerprint, lines.kept)
         self.request.lesson.findings.append(Finding(new.id, new.name, family_id, (*keys, family_id), sample))
@@ -156,9 +161,10 @@ class Reading:
             if self._take_a_template(application):
                 return
             lines = HashedLines(self.text, options.max_fingerprints // 4)
-        self._take_a_template(application)
-        if self._may_parse and application.is_worth_parsing:
-            finding.parsed = True
+        finding.parsed = self._may_parse and application.is_worth_parsing
+        # That half its lines are the application's says more than a template could.
+        self._take_a_template(application, loosely=bool(application.family) and not finding.parsed)
+        if finding.parsed:
             outline = Outline(self.text, changing_lines(lines, earlier, options.min_hits, options.stability_threshold))
             elsewhere = None if self.is_system else self.request.words_around_the_user_text
             survey = Survey(outline, elsewhere, options.reorder_documents)

@@ -226,3 +226,11 @@ def test_replicas_that_share_lessons_learn_together():
         seen += outcomes(one, [clocked(n)])
         other.rewriter.learn(msgspec.msgpack.decode(msgspec.msgpack.encode(one.draft.lessons), type=list[Lesson]))
     assert seen[1:] == ["reordered"] * 7
+
+
+def test_two_applications_that_open_alike_and_overlap_are_each_learned():
+    shared = "\n\n".join(f"Rule {ident(n, 64)}." for n in range(12))
+    manuals = [f"# Desk {name}\n\n{shared}\n\n{own}" for name, own in (("A", "Be brief."), ("B", MANUAL))]
+    bench = Bench()
+    for n in range(12):
+        assert bench.system_text(lambda _, n=n: f"{clock(n)}\n\n{manuals[n % 2]}", 1).endswith(clock(n)) or n < 6

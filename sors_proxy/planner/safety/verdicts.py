@@ -190,8 +190,13 @@ def still_holds(template: Template, slot: Slot, text: str, gaps: Sequence[Span],
     # The block is parsed again with the line behind it, and must be the same kind of thing as before.
     window = text[start:below] + text[below : below + _READ].partition("\n")[0] * is_beside_a_gap
     first, count, last = window.count("\n", 0, slot.ahead), value.count("\n") + 1, window.count("\n")
+    # A heading that changes takes the text under it along.
+    if slot.shape is Shape.SECTION and not slot.ahead and value.startswith("#"):
+        count = 1
     outline = Outline(window, [first <= n < first + count or (n == last and is_beside_a_gap) for n in range(last + 1)])
-    index = next(index for index, line in enumerate(outline.lines) if line.changing)
+    index = next((index for index, line in enumerate(outline.lines) if line.changing), None)
+    if index is None:  # the value is a rule line, and has become part of a heading
+        return False, False
     whole = (0, end - start)
     for block in (
         [Block(slot.shape, *whole, whole)]
