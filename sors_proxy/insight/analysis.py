@@ -20,7 +20,7 @@ _BLOCKS = 250_000  # with its older half, a cache of at least four million token
 _NOTICEABLE = 0.03  # of its application's prefill, for a breaker to be listed
 _TUNE = "Run sors tune on this log"
 _EDITS = {
-    "system": "Send it at the end of the system text or, ahead of tools or a history, in the newest user message.",
+    "system": "Send it last: behind the unchanging text or, if tools or a history follow, in the newest user message.",
     "user": "Put it behind the unchanging text, or wrap it in <dynamic> tags and that text in <static> tags.",
     "tools": "Send the same tools, in the same order, with nothing in them that changes.",
     "history": "Send earlier messages exactly as they were first sent, and trim history in large steps.",
@@ -74,9 +74,8 @@ class Analysis:
         about = describe(name, counts, [rules.name for rules in self._rewriter.planner.rules])
         comparison = _comparison(counts, saved)
         reuse, gain = comparison["estimated_reuse"], comparison["times_less_prefill"]["tune"]
-        outlook = (
-            f"{_TUNE}: its proposals give {gain:.2f}x." if saved else " ".join(reviewed.remarks if reviewed else ())
-        )
+        remarks = " ".join(reviewed.remarks if reviewed else ())
+        outlook = f"{_TUNE}: its proposals give {gain:.2f}x." if saved else remarks
         step = next_step(reuse["as_sent"], reuse["sors"], about["outcomes"], about["has_rules"], outlook)
         return about | comparison | {"to_be_had": round(reuse["tune"] - reuse["sors"], 4), "next_step": step}
 

@@ -16,7 +16,7 @@ from sors_proxy.tune.traffic import Texts
 
 # A word with a digit, a path or an address in it may be someone's, even if every sample has it.
 _PERSONAL = re.compile(r"\d|@|(?<![<\[])/|\\|~|\w\.\w(?!d\b)")
-_WORD = re.compile(r"\s*(?:<[^<>\s]*>|[\u3040-\u9fff]|[^\s<\u3040-\u9fff]+|<)")
+_WORD = re.compile(r"\s*(?:<[^<>\s]*>|[\u3040-\u9fff：]|[^\s<\u3040-\u9fff：]+|<)")
 _TELLING = 20  # characters, from which an anchor is unlikely to turn up in a value
 _LONGEST = 160
 _MORE_STATIC = 200  # characters, that a block may hold in one sample beyond those in another
@@ -61,7 +61,7 @@ def own_wording(outline: Outline, texts: Sequence[str]) -> list[str]:
     text, found = outline.text, []
     for line in outline.lines:
         shared = _shared_beginning(text[line.start : line.start + _LONGEST].partition(WALL)[0], texts)
-        found += [stretch.strip() for stretch in _beginnings(shared, changes=False, label_ends=False)[-1:]]
+        found += [stretch.strip() for stretch in _beginnings(shared, _LONGEST, label_ends=False)[-1:]]
         ending = _endings(text[max(0, line.end - _LONGEST) : line.end].rpartition(WALL)[2])[-1:]
         found += [stretch for stretch in ending if all(stretch in one for one in texts)]
     worded = (one for one in dict.fromkeys(found) if len(one) >= _SHORTEST_MATCH or one == text.strip())
@@ -79,7 +79,7 @@ def _shared_beginning(text: str, texts: Sequence[str]) -> str:
 def _starts(texts: Texts, outline: Outline, span: Span, outside: bool) -> Iterator[tuple[str, bool]]:
     text, (start, end) = outline.text, span
     if not outside:
-        changes = outline.lines[outline.index_at(start)].changing
+        changes = next((line.start - start for line in outline.lines_in(start, end) if line.changing), end)
         yield from ((one, True) for one in _commonest(_beginnings(text[start:end], changes), texts))
     ahead = text[max(outline.message_at(start)[0], start - _LONGEST - 1) : start]
     yield from ((one, False) for one in _commonest(_endings(ahead), texts))
@@ -96,7 +96,8 @@ def _ends(texts: Texts, outline: Outline, span: Span, outside: bool) -> Iterator
     if "\n" not in text[start:end] and last.kind is not Kind.ITEM:  # a line need not depend on what follows it
         yield "\n", False
     behind = text[end : min(outline.message_at(start)[1], end + _LONGEST)]
-    yield from ((one, False) for one in _commonest(_beginnings(behind, bool(below and below.changing)), texts))
+    changes = 0 if below and below.changing else _LONGEST
+    yield from ((one, False) for one in _commonest(_beginnings(behind, changes), texts))
     yield from [("\n\n", False), ("\n", False)] if behind.strip() else [("", False)]
     yield from ((one, True) for one in through)
 
@@ -106,13 +107,14 @@ def _is_personal(word: str, may_be_a_name: bool) -> bool:
     return bool(_PERSONAL.search(word)) or (bare[:1].isupper() and (may_be_a_name or w.CALENDAR.is_all_of(bare)))
 
 
-def _beginnings(text: str, changes: bool, label_ends: bool = True) -> list[str]:
-    """Ever longer, word by word, up to the first that may be personal or the value of a field."""
+def _beginnings(text: str, changes: int, label_ends: bool = True) -> list[str]:
+    """Ever longer, word by word, up to the first that may be personal or a value. Lines change from `changes` on."""
     found: list[str] = []
     for word in _WORD.finditer(text, 0, _LONGEST):
         follows_a_word = bool(found) and word[0][0] == " " and found[-1][-1].islower()
         is_value = label_ends and bool(found) and found[-1].endswith((":", "：", "=")) and "\n" not in word[0]
-        if _is_personal(word[0], changes and follows_a_word and len(found) > 2) or word.end() == _LONGEST or is_value:
+        may_be_a_name = word.start() >= changes and follows_a_word and len(found) > 2
+        if _is_personal(word[0], may_be_a_name) or word.end() == _LONGEST or is_value:
             break
         found.append(text[: word.end()])
     return found

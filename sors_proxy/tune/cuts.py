@@ -132,7 +132,9 @@ class Cutter:
         """The fewest doubts first. A clock that can do without what is around it can go farther alone."""
         ranked: dict[Anchors, Cut] = {}
         for cut in sorted(cuts, key=lambda cut: (len(cut.objections), bool(cut.objections) or not cut.is_clock)):
-            if not any(map(cut.overlaps, self._accepted)):
+            # An anchor that only one text has is itself a value.
+            recurs = sum(cut.rule.anchors.start in text for text in self._texts.all) > 1
+            if recurs and not any(map(cut.overlaps, self._accepted)):
                 ranked.setdefault(cut.rule.anchors, cut)
         return list(ranked.values())[:MOST_CUTS]
 
@@ -176,5 +178,7 @@ class Cutter:
         split = [documents for documents in split if 2 <= len(documents) <= MOST_DOCUMENTS]
         if 2 * len(split) <= len(lists) or len(set(chain(*split))) == sum(map(len, split)):
             return None
+        if block.shape is Shape.LIST and "\n\n" in outline.text[slice(*span)]:  # paragraphs that open with a field
+            block = msgspec.structs.replace(block, shape=Shape.PROSE)
         objections = order.objections_to_reordering(outline, block, split, elsewhere)
         return Cut(DocumentsRule("", anchors, *divider, texts.message), outline.text, span, tuple(objections))

@@ -69,7 +69,12 @@ def remove_rule(text: str, name: str) -> str:
             at = next(at for at, one in enumerate(order) if one is siblings[index].value)
             is_last = len(application.rules) == 1
             _pass_comments_on(order[at], order[at - 1 - is_last])
-            del (applications if is_last else siblings)[number if is_last else index]
+            if is_last:
+                del applications[number]
+            elif len(siblings) == 1:
+                del applications[number][_kind(rule)]
+            else:
+                del siblings[index]
             return tomlkit.dumps(document).rstrip() + "\n"
     return text
 

@@ -7,7 +7,7 @@ import msgspec
 
 from sors_proxy.planner.cost.ledger import CLEARLY_AHEAD, take_back
 from sors_proxy.planner.moves.rules import ApplicationRules, DocumentsRule, Rule
-from sors_proxy.planner.moves.tools import identify_tools, tool_names
+from sors_proxy.planner.moves.tools import tool_names
 from sors_proxy.planner.text.prompt import Destination
 from sors_proxy.planner.text.strings import fingerprint
 from sors_proxy.tune.anchors import LONG_MATCH, block_in, own_wording
@@ -36,9 +36,8 @@ class Proposer:
         self, application: Application, others: Sequence[Application], in_file: Sequence[ApplicationRules]
     ) -> None:
         self.application = application
-        self.rules = application.rules or _identify(
-            application, others, in_file
-        )  # those accepted; None if it has no match
+        # Those that are accepted; None if nothing could match it.
+        self.rules = application.rules or _identify(application, others, in_file)
         self._excerpt, self._costs = application.excerpt(), dict[object, int]()
         self._changes: dict[ApplicationRules | None, list[Change]] = {}
 
@@ -188,7 +187,7 @@ def _identify(
     plain = ApplicationRules(next(name for name in names if all(name != one.name for one in in_file)), "")
     narrow = replace(plain, model=prompt.model.replace("*", "?"), tools=_tools_of(application))
     for rules in (plain, narrow):
-        admitted = [one for one in rivals if rules is plain or _is_admitted(one, rules)]
+        admitted = [one for one in rivals if rules is plain or one.requests[-1].is_matched_by(rules)]
         free = (match for match in wording if not any(match in text for one in admitted for text in one.leads))
         if match := next(free, None):
             return replace(rules if len(match) >= LONG_MATCH else narrow, match=match)
@@ -200,11 +199,6 @@ def _is_alike(other: Application, application: Application) -> bool:
     theirs = set.intersection(*(set(text.split("\n")) for text in other.leads))
     known = theirs.intersection(line for text in application.leads for line in text.split("\n"))
     return sum(map(len, known)) > _ALIKE * sum(map(len, theirs))
-
-
-def _is_admitted(other: Application, rules: ApplicationRules) -> bool:
-    prompt = other.requests[-1].prompt
-    return rules.admits(prompt.model, identify_tools(prompt.tools) if prompt.tools else ())
 
 
 def _tools_of(application: Application) -> tuple[str, ...]:

@@ -103,8 +103,14 @@ def review(proposer: Proposer, refused: Collection[str] = (), may_dare: bool = T
 
 
 def proposers_for(applications: Sequence[Application], rules: Sequence[ApplicationRules]) -> Iterator[Proposer]:
+    earlier: list[Proposer] = []
     for application in applications:
-        yield Proposer(application, [other for other in applications if other is not application], rules)
+        proposer = Proposer(application, [other for other in applications if other is not application], rules)
+        # The first match wins, so rules that were accepted meanwhile for one like it are this one's too.
+        accepted = (one.rules for one in reversed(earlier) if one.rules and one.rules.rules and not application.rules)
+        proposer.rules = next(filter(application.requests[-1].is_matched_by, accepted), proposer.rules)
+        earlier.append(proposer)
+        yield proposer
 
 
 def proposed(proposer: Proposer, offer: Offer) -> Proposed:

@@ -45,11 +45,8 @@ class Setup:
 
     def rewriter(self) -> Rewriter:
         rewriter = Rewriter(replace(self.settings, rules_file="none"))
-        rewriter.reader, rewriter.planner.rules, rewriter.planner.tools_first = (
-            self.reader,
-            self.rules,
-            self.tools_first,
-        )
+        rewriter.reader = self.reader
+        rewriter.planner.rules, rewriter.planner.tools_first = self.rules, self.tools_first
         return rewriter
 
 
@@ -79,6 +76,10 @@ class Parsed:
     @property
     def opens(self) -> bool:
         return self.thread.requests == 1
+
+    def is_matched_by(self, rules: ApplicationRules) -> bool:
+        tools = self.prompt.tools if rules.tools else None
+        return rules.match in self.lead and rules.admits(self.prompt.model, identify_tools(tools) if tools else ())
 
     def text(self, message: Message, opens: bool = False) -> str:
         """Of a user's messages, only the one that opens a conversation counts."""
@@ -169,17 +170,11 @@ class Application:
 def applications_in(held: Sequence[HeldRequest], setup: Setup) -> list[Application]:
     """The busiest first. Callers are not told apart, since a rule holds for all of them."""
     grouping = replace(setup.settings, enable_auto_detect=True, max_block_history=_FINGERPRINTS)
-    rewriter, planner, rules = (
-        replace(setup, settings=grouping, rules=()).rewriter(),
-        setup.rewriter().planner,
-        setup.rules,
-    )
+    rewriter, planner = replace(setup, settings=grouping, rules=()).rewriter(), setup.rewriter().planner
     parsed = [request for one in held if (request := parse(rewriter, one))]
     found: dict[str, Application] = {}
     for request in parsed:
-        prompt = request.prompt
-        tools = identify_tools(prompt.tools) if prompt.tools and any(one.tools for one in rules) else ()
-        own = next((one for one in rules if one.admits(prompt.model, tools) and one.match in request.lead), None)
+        own = next(filter(request.is_matched_by, setup.rules), None)
         # Only now, since it takes later requests to tell where an application's first ones belong.
         name = own.name if own else name_of(request.draft, rewriter.planner)
         found.setdefault(name, Application(name, own, planner)).requests.append(request)

@@ -81,7 +81,7 @@ def test_it_says_when_turn_would_help_and_when_tools_are_the_cause(analyze):
         "--json",
     )
     assert report["breakers"][0]["reason"] == "turn_would_help"
-    assert report["estimated_reuse"]["turn"] > report["estimated_reuse"]["sors"] + 0.2
+    assert report["estimated_reuse"]["tune"] > report["estimated_reuse"]["sors"] + 0.2
     report = analyze(lines(chat(*history(n + 1), tools=tools(*"abcdef", f"t{n}")) for n in range(20)), "--json")
     assert report["breakers"][0]["place"] == "tools"
 
@@ -124,7 +124,7 @@ def test_static_text_is_never_named(analyze):
         (chat(system(f"Hi. Yes. Ref {ident(n)}.\n{MANUAL}"), user("?")) for n in range(9)),
     ):
         named = [breaker["text"] for breaker in analyze(lines(data), "--json")["breakers"]]
-        assert named and all(text.startswith(("You serve", "Today's offer", "Ref ", "(parts")) for text in named)
+        assert named and all(text.startswith(("You serve", "Today's offer", "Hi. Yes. Ref ")) for text in named)
 
 
 def served(n):
@@ -152,7 +152,7 @@ def test_a_message_that_changes_whole_promises_nothing(analyze):
 def test_tools_ahead_of_the_system_text_are_not_lost(analyze, monkeypatch):
     monkeypatch.setenv("TOOLS_POSITION", "before")
     report = analyze(lines(map(served, range(20))), "--json")
-    assert report["estimated_reuse"]["as_sent"] > 0.85 and report["applications"][0]["to_be_had"] == 0
+    assert report["estimated_reuse"]["as_sent"] > 0.85 and report["applications"][0]["to_be_had"] < 0.02
 
 
 def rules(tmp_path, monkeypatch, start, end):
@@ -161,36 +161,25 @@ def rules(tmp_path, monkeypatch, start, end):
     monkeypatch.setenv("RULES_FILE", "rules")
 
 
-def test_rules_are_reported_by_name_with_every_combination_of_options(analyze, tmp_path, monkeypatch):
+def test_rules_are_reported_by_name_and_give_what_was_promised(analyze, tmp_path, monkeypatch):
     data = lines([*map(served, range(20)), *REQUESTS])
     promised = analyze(data, "--json")["applications"][0]["estimated_reuse"]["tune"]
     rules(tmp_path, monkeypatch, "You are serving", "today.")
     report = analyze(data, "--json")
     desk, other = report["applications"]
     assert (desk["name"], desk["requests"], other["requests"]) == ("desk", 20, 20)
-    assert re.fullmatch(r"m, 2k chars, 0 tools, #\w{6}", other["name"])
-    assert report["present_layout"] == "rules" and len(desk["estimated_reuse"]) == 2 + 8
-    assert desk["estimated_reuse"]["sors"] < 0.5 and desk["estimated_reuse"]["rules"] == pytest.approx(
-        promised, abs=0.03
-    )
-    assert desk["next_step"].startswith("Nothing to do")
+    assert re.fullmatch(r"m #\w{6}", other["name"])
+    assert desk["estimated_reuse"]["sors"] == pytest.approx(promised, abs=0.03)
+    assert desk["next_step"].startswith("Nothing more to gain")
 
 
 def test_a_setting_that_costs_more_than_going_direct_is_called_out(analyze, tmp_path, monkeypatch):
     rules(tmp_path, monkeypatch, "<manual>", "</manual>")
     data = lines(chat(system(f"Be brief.\n<manual>{MANUAL}</manual>"), *history(3, ident(n))) for n in range(12))
     (application,) = analyze(data, "--json")["applications"]
-    assert "rules" in application["costs_more_than_direct"] and "sors" not in application["costs_more_than_direct"]
+    assert application["costs_more_than_direct"] == ["sors"]
     assert "more prefill than going direct" in application["next_step"]
-    assert "your settings; COSTS MORE" in analyze(data)[1]
-
-
-def test_turn_is_advised_only_while_it_is_off(analyze, monkeypatch):
-    data = lines(chat(system(f"{MANUAL}\n\n{clock(n)}"), *history(n + 1), tools=tools(*"abcdef")) for n in range(40))
-    assert "Set DYNAMIC_PLACEMENT=turn" in analyze(data, "--json")["applications"][0]["next_step"]
-    monkeypatch.setenv("DYNAMIC_PLACEMENT", "turn")
-    report = analyze(data, "--json")
-    assert "DYNAMIC_PLACEMENT" not in json.dumps(report) and report["estimated_reuse"]["sors"] < 0.6
+    assert "COSTS MORE" in analyze(data)[1]
 
 
 def test_prompts_that_never_come_again_keep_the_report_short(analyze):

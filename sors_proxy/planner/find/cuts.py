@@ -76,6 +76,9 @@ def _shapes(outline: Outline, span: Span, cues: Cues) -> Iterator[Block]:
         whole_list = (list_around(outline, first)[0], list_around(outline, last)[1])
         yield Block(Shape.LIST, *whole_list, whole_list)
     holder = outline.holder(start, end)
+    if containers and not outline.headings_over(start, holder):  # the section that its element stands in
+        start, end = containers[0].start, containers[0].end
+        holder = outline.holder(start, end)
     # A heading that changes keeps its text. If the text changes too, they are an embedded file.
     is_heading = lines[first].kind is Kind.HEADING and (first == last or not lines[first + 1].changing)
     for heading in (*[lines[first]] * is_heading, *outline.headings_over(start, holder)[:2]):

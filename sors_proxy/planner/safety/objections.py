@@ -83,6 +83,8 @@ class Judge:
             yield Objection(Reason.PINNED_BY_SEQUENCE, "The text behind it corrects it.", about)
         if is_marked:
             return
+        if block.shape is Shape.SENTENCE and clock is None and below is own and not statement(after):
+            yield Objection(Reason.NOT_SELF_CONTAINED, "It is cut out of a paragraph, whose rest stays.", about)
         if block.shape is Shape.SENTENCE and below.indent > own.indent and not below.spaced:
             yield Objection(Reason.NOT_SELF_CONTAINED, "The line behind it is indented under it.", about)
         is_open = block.shape is Shape.PROSE or (block.shape is Shape.LIST and not below.spaced)
@@ -114,7 +116,7 @@ class Judge:
             yield Objection(Reason.PINNED_BY_REFERENCE, "It leans on the text ahead of it.", about)
         elif not is_labelled and not (ends_sentence(opening) and len(lines) == 1) and lines[0].kind not in _MARKS:
             yield Objection(Reason.NOT_SELF_CONTAINED, "It has no label, so nothing would say what it is.", about)
-        if block.shape is Shape.SECTION and self.outline.static_size(block.start, block.end) > LITTLE:
+        if self.outline.static_size(block.start, block.end) > LITTLE * (1 if block.shape is Shape.SECTION else 2):
             yield Objection(Reason.NOT_SELF_CONTAINED, "It takes much unchanging text along.", about)
         # What stands in a long value is data, and points at nothing here.
         for line in (line for line in lines if not line.changing or block.end - block.start < _NEARBY):
@@ -184,11 +186,13 @@ class Judge:
             yield Objection(Reason.PINNED_BY_SEQUENCE, "It stands between steps.", about)
         if own.indent >= 4 > above.indent and not is_labelled and not w.ROLE.opens(above.text):
             yield Objection(Reason.NOT_SELF_CONTAINED, "It is indented under the line above it.", about)
+        if clock is None and w.WORK.opens(before):
+            yield Objection(Reason.TEXT_UNDER_WORK, "The text ahead of it asks for work on it, and stays.", about)
         if block.shares_lead_in and block.name:
             return
         if block.shares_lead_in or (not is_labelled and own.kind is not Kind.ITEM and self._is_introduced(own)):
             yield Objection(Reason.NOT_SELF_CONTAINED, "The text that introduces it stays.", about)
-        elif (not block.lead_in or is_lead_in(before)) and (reason := leans_forward(before, clock)):
+        elif (not block.lead_in or is_lead_in(before) or above is own) and (reason := leans_forward(before, clock)):
             # A whole sentence behind a whole conditional one is not its branch.
             if reason is Reason.PINNED_BY_SEQUENCE and ends_sentence(before) and ends_sentence(own.text):
                 return
