@@ -85,11 +85,11 @@ async def test_the_engine_is_asked_once_where_its_template_prints_tools(sors, en
 async def test_small_requests_are_served_while_a_large_one_is_planned(sors, http, outcome, monkeypatch, large):
     began, release, plan = threading.Event(), threading.Event(), Planner.plan
 
-    def held(self, prompt, caller):
+    def held(self, prompt, edits, caller):
         if caller and not began.is_set():
             began.set()
             release.wait(10)
-        return plan(self, prompt, caller)
+        return plan(self, prompt, edits, caller)
 
     monkeypatch.setattr(Planner, "plan", held)
     url = await sors()
@@ -98,3 +98,12 @@ async def test_small_requests_are_served_while_a_large_one_is_planned(sors, http
     assert [await outcome(url, clocked(n)) for n in range(2)] == ["learning", "reordered"] and not waiting.done()
     release.set()
     assert (await waiting).status == 200
+
+
+async def test_full_tables_are_reported_once_with_the_setting_to_raise(sors, http, outcome, caplog):
+    url = await sors(max_block_history=100)
+    assert (await (await http.get(f"{url}/stats")).json())["tables_full"] is None
+    for n in range(240):
+        await outcome(url, clocked(n, "\n".join(ident(9 * (n // 6) + line, 60) for line in range(9))))
+    assert "MAX_BLOCK_HISTORY" in (await (await http.get(f"{url}/stats")).json())["tables_full"]["advice"]
+    assert caplog.text.count("raise MAX_BLOCK_HISTORY") == 1

@@ -130,7 +130,7 @@ async def test_sighup_reaches_every_worker_and_cuts_nothing(command, engine, htt
     response = await http.post(process.url + CHAT, json=HELLO)
     process.send_signal(signal.SIGHUP)
     for _ in range(workers):
-        assert b"SIGHUP" in await asyncio.wait_for(process.stderr.readline(), 20)
+        assert b"loaded 0 rules again" in await asyncio.wait_for(process.stderr.readline(), 20)
     gate.set()
     assert await response.read() == event("a") + DONE
     assert (await http.post(process.url + CHAT, json=HELLO)).status == 200

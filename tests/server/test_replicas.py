@@ -40,7 +40,7 @@ TRAFFIC = {
 
 def prefill(bodies):
     cache = PrefixCache(100_000)
-    return sum(reuse.size - reuse.reused for reuse in (cache.admit(render(body)) for body in bodies))
+    return sum(cache.compute(render(body).pieces()) for body in bodies)
 
 
 @pytest.mark.redis

@@ -54,10 +54,10 @@ async def test_sighup_loads_the_rules_in_every_worker_and_keeps_them_if_the_file
     async def all_are_up():
         return (await (await http.get(f"{process.url}/stats")).json())["workers"] == workers
 
-    async def reload_and_ask(text, logged):
+    async def reload_and_ask(text, logged, times):
         rules.write_text(text)
         process.send_signal(signal.SIGHUP)
-        for _ in range(workers):
+        for _ in range(times):
             while logged not in (await asyncio.wait_for(process.stderr.readline(), 20)).decode():
                 pass
         engine.received.clear()
@@ -67,11 +67,11 @@ async def test_sighup_loads_the_rules_in_every_worker_and_keeps_them_if_the_file
         return {received.json["messages"][1]["content"] for received in engine.received}
 
     await until(all_are_up)
-    assert await reload_and_ask("not toml", "the old rules stay in force") == {f"{clock(0)}\n\nHi"}
-    assert await reload_and_ask(RULE.format("system"), "loaded") == {"Hi"}
+    assert await reload_and_ask("not toml", "the old rules stay in force", 1) == {f"{clock(0)}\n\nHi"}
+    assert await reload_and_ask(RULE.format("system"), "loaded", workers) == {"Hi"}
 
 
-async def test_a_bad_file_does_not_end_the_service_when_a_worker_is_replaced(command, engine, http, rules):
+async def test_a_worker_is_replaced_with_the_old_rules_if_the_file_is_bad(command, engine, http, rules):
     settings = {"RULES_FILE": str(rules), "PROXY_WORKERS": "2", "ENABLE_AUTO_DETECT": "off"}
     process = await command("--backend", engine.url, serve=True, **settings)
 
@@ -80,8 +80,9 @@ async def test_a_bad_file_does_not_end_the_service_when_a_worker_is_replaced(com
 
     await until(both_are_up)
     rules.write_text("not toml")
-    psutil.Process(process.pid).children()[0].kill()
-    while b"ended with status 2" not in (line := await asyncio.wait_for(process.stderr.readline(), 20)):
-        assert line, "Sors has ended"
+    for worker in psutil.Process(process.pid).children():
+        worker.kill()
+        while b"starting another" not in (line := await asyncio.wait_for(process.stderr.readline(), 20)):
+            assert line, "Sors has ended"
     await http.post(process.url + CHAT, json=REQUEST)
     assert engine.received[-1].json["messages"][1]["content"] == f"{clock(0)}\n\nHi"
