@@ -7,13 +7,10 @@ from itertools import zip_longest
 from shutil import get_terminal_size
 from textwrap import wrap
 
-import aiohttp
-
-from sors_proxy.apis import Api
 from sors_proxy.cli.log_file import LogFile
 from sors_proxy.cli.terminal import printable
 from sors_proxy.cli.workers import work_through
-from sors_proxy.client import fetch_json, first_model, session
+from sors_proxy.client import first_model, session
 from sors_proxy.errors import SorsError
 from sors_proxy.rewriter import Rewriter
 from sors_proxy.server.http.engine import Engine
@@ -21,8 +18,7 @@ from sors_proxy.server.http.engine_facts import EngineFacts, ModelUse
 from sors_proxy.settings import Settings
 from sors_proxy.verify.cases import Case, Sample
 from sors_proxy.verify.differences import Answered, compare, differing
-from sors_proxy.verify.replies import Reply, read_reply
-from sors_proxy.verify.resending import for_resending
+from sors_proxy.verify.resending import for_resending, resend
 from sors_proxy.verify.verdicts import LEAST_QUESTIONS, MARGIN, in_points
 
 _VERSIONS = ("as_sent", "control", "laid_out")
@@ -77,12 +73,12 @@ async def _measure(args: argparse.Namespace, settings: Settings) -> tuple[Sample
     sample = await _draw(args, settings)
     cases, replies = sample.cases(), {}
     async with session(args.api_key) as client:
-        client.headers["X-Sors-Reorder"] = "off"  # should the address be a Sors, each version still arrives as it is
 
         async def ask(job: tuple[str, Case]) -> None:
             version, case = job
-            body = getattr(case, version)
-            replies[version, case.number] = await _reply(client, settings.vllm_backend, case.api, body, args)
+            request = for_resending(case.api, getattr(case, version), args.max_tokens)
+            request["model"] = args.model or request.get("model") or await first_model(client, settings.vllm_backend)
+            replies[version, case.number] = (await resend(client, settings.vllm_backend, case.api, request)).reply
 
         # One version at a time, in the log's order, so that the engine's own cache shortens the run.
         await work_through([(version, case) for version in _VERSIONS for case in cases], ask, args.concurrency)
@@ -110,17 +106,6 @@ async def _draw(args: argparse.Namespace, settings: Settings) -> Sample:
     finally:
         await engine.close()
     return sample
-
-
-async def _reply(client: aiohttp.ClientSession, backend: str, api: Api, body: bytes, args: argparse.Namespace) -> Reply:
-    request, url = for_resending(api, body, args.max_tokens), backend + api.path
-    request["model"] = args.model or request.get("model") or await first_model(client, backend)
-    try:
-        return read_reply(api, await fetch_json(client, url, request))
-    except SorsError as error:  # one prompt that is too long should not end the run
-        return Reply(refusal=str(error))
-    except (LookupError, TypeError, AttributeError):
-        raise SorsError(f"{url} did not answer in the form of that API") from None
 
 
 def _print_table(answers: list[Answered]) -> None:

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from sors_proxy.apis import Api
 from sors_proxy.apis.base import Envelope
 from sors_proxy.insight.logs import Logged
-from sors_proxy.planner.text.strings import fingerprint
+from sors_proxy.planner.text.strings import fingerprint, unescape
 from sors_proxy.rewriter import Draft
+from sors_proxy.verify.resending import is_held_by_engine
 
 # Where one more character means least, best first. Not at either end, which chat templates trim.
 _GAPS = tuple(map(re.compile, (r"\S\r?\n\r?(\n)(?=\s*\S)", r"[.!?]( )(?=\S)", r"\S(\n)(?=\s*\S)", r"\S( )(?=\S)")))
@@ -32,8 +33,9 @@ def respaced(api: Api, body: bytes) -> bytes:
         texts = [*prompt.system, *(prompt.turn(0).texts if prompt.turn_count else ())]
         if texts:
             text = max(texts, key=lambda text: len(text.raw))
-            gap = next(filter(None, (pattern.search(text.chars) for pattern in _GAPS)), None)
-            at, space = (gap.end(), gap[1]) if gap else (len(text.chars) // 2, " ")
+            part = unescape(max((part.raw for part in text.parts), key=len))  # a blank line between two is not sent
+            gap = next(filter(None, (pattern.search(part) for pattern in _GAPS)), None)
+            at, space = text.chars.index(part) + (gap.end() if gap else len(part) // 2), gap[1] if gap else " "
             draft.edits.rewrite(text, [(0, at), space, (at, len(text.chars))])
     return b"".join(draft.chunks())
 
@@ -56,8 +58,7 @@ class Sample:
         self.changed += 1
         envelope = draft.parsed.envelope if draft.parsed else Envelope()
         conversation = draft.lessons[0].conversation if draft.lessons else None
-        # The engine may have forgotten the earlier part, and sending it again could add to a user's conversation.
-        if envelope.previous_response_id or envelope.conversation or envelope.session_params:
+        if is_held_by_engine(envelope):
             self.held_by_engine += 1
         elif (key := fingerprint(logged.body)) not in self._seen:
             self._seen.add(key)
