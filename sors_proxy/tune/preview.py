@@ -18,17 +18,17 @@ from sors_proxy.tune.traffic import Setup, parse
 _EARLIER = 40  # requests, whose order of documents a later one may repeat
 
 
-def lay_out(requests: Sequence[HeldRequest], setup: Setup, rules: ApplicationRules) -> list[bytes]:
-    """The bodies that a Sors with only these rules forwards."""
+def lay_out(requests: Sequence[HeldRequest], setup: Setup, rules: ApplicationRules) -> bytes:
+    """The last request, as a Sors with only these rules forwards it."""
     rewriter = replace(setup, settings=replace(setup.settings, enable_auto_detect=False)).rewriter()
     rewriter.planner.rules = [rules]
-    return [rewriter.rewrite(API_BY_PATH[request.url], request.body)[1] for request in requests]
+    replayed = requests[-_EARLIER:] if rules.documents else requests[-1:]
+    return [rewriter.rewrite(API_BY_PATH[request.url], request.body)[1] for request in replayed][-1]
 
 
 def preview(requests: Sequence[HeldRequest], setup: Setup, one: Proposed, to: Destination) -> dict[str, Any]:
     """Of the last of an application's requests. Offsets count the code points of `text`."""
-    rules, request = one.rules(to), requests[-1]
-    forwarded = lay_out(requests[-_EARLIER:] if rules.documents else [request], setup, rules)[-1]
+    request, forwarded = requests[-1], lay_out(requests, setup, one.rules(to))
     parsed = parse(setup.rewriter(), request)
     text = parsed.text(one.cut.rule.message, opens=True) if parsed else ""
     doubts = ((doubt, text == one.cut.text) for doubt in one.doubts(to))
@@ -37,8 +37,10 @@ def preview(requests: Sequence[HeldRequest], setup: Setup, one: Proposed, to: De
         "sent": msgspec.Raw(request.body),
         "forwarded": msgspec.Raw(forwarded),
         "request": request.number,
+        "in": one.cut.rule.message,
         "text": text,
         "block": block_in(text, one.cut.rule.anchors),
+        "sent_messages": [segment._asdict() for segment in render(request.body).segments],
         "messages": [segment._asdict() for segment in render(forwarded).segments],
         "note": one.note(to),
         "doubts": [{"words": doubt.words, "about": doubt.about if is_own else None} for doubt, is_own in doubts],

@@ -16,6 +16,7 @@ FIRST_BYTE_BOUNDS = (0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 
 FINE_BOUNDS = tuple(sorted({*PLANNING_BOUNDS, *FIRST_BYTE_BOUNDS, *(1e-5 * 1.04**step for step in range(470))}))
 LONGEST_MODEL = 80  # characters of its name
 TIMELINE_STEP = 10  # seconds
+UNANSWERED = ("failed", "refused", "abandoned")  # with a 5xx, with a 4xx, and by their client
 _TIMELINE_STEPS = 360
 _MOST_MODELS = 20
 _TOKEN_KINDS = ("prompt", "reported", "cached", "completion", "saved")
@@ -28,7 +29,8 @@ class Meter:
         self._planning = [0.0] * (len(FINE_BOUNDS) + 2)
         self._first_byte = {source: [0.0] * (len(FINE_BOUNDS) + 2) for source in ("engine", "cache")}
         self._prompt = self._reported = self._cached = self._completion = self._saved = 0
-        self._turn_hints = self._broken = self._answered = self._reports = self._failed = 0
+        self._turn_hints = self._broken = self._answered = self._reports = 0
+        self._unanswered = dict.fromkeys(UNANSWERED, 0)
         self._models: dict[str, int] = {}
         self._timeline: OrderedDict[str, Counter[str]] = OrderedDict()
         self._at_last_mark = Counter[str]()
@@ -44,7 +46,8 @@ class Meter:
             self._planning[bisect_left(FINE_BOUNDS, seconds)] += 1
             self._planning[-1] += seconds
         if not exchange.was_answered:
-            self._failed += exchange.status >= 500
+            if (status := exchange.status) >= 400:
+                self._unanswered["failed" if status >= 500 else "abandoned" if status == 499 else "refused"] += 1
             return
         self._answered += cache != "hit"
         if seconds := exchange.first_byte:
@@ -94,8 +97,8 @@ class Meter:
         }
 
     def _answers(self) -> dict[str, int]:
-        """The engine's good answers, those of them that gave cached tokens, and requests that got a server's error."""
-        return {"answered": self._answered, "reports": self._reports, "failed": self._failed}
+        """The engine's good answers, those of them that gave cached tokens, and the requests that got none."""
+        return {"answered": self._answered, "reports": self._reports, **self._unanswered}
 
 
 def add(one: Any, other: Any) -> Any:

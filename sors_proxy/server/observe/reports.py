@@ -67,6 +67,7 @@ def as_json(figures: Figures, settings: Settings) -> Figures:
             for (route, status, outcome), n in rows
         ],
         "in_flight": figures["in_flight"],
+        "kept_waiting": figures["kept_waiting"],
         "tasks": figures["tasks"],
         "broken_streams": figures["broken"],
         "planning_seconds": _summary(figures["planning"]),

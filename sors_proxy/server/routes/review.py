@@ -3,11 +3,12 @@
 import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 from sors_proxy.errors import SorsError
+from sors_proxy.planner.moves.rules import ApplicationRules
 from sors_proxy.planner.text.prompt import Destination
 from sors_proxy.planner.text.strings import Span
 from sors_proxy.server.routes.planning import Planning
@@ -31,11 +32,11 @@ class Review:
     def __init__(self, settings: Settings, planning: Planning) -> None:
         self.held = HeldRequests()
         self.dismissed: set[str] = set()
-        self.promised: dict[str, float] = {}  # by application: the gain on the held requests, once a rule was accepted
+        self.promised: dict[ApplicationRules, float] = {}  # their gain on the held requests, when they were new
         self._settings, self._planning = settings, planning
         self._reviewed: dict[str, Reviewed] = {}
         self._reviewed_under: object = None
-        self._reviewed_until = 0
+        self._reviewed_until, self._known_rules = 0, self.setup.rules
         self._cuts: dict[str, Proposed] = {}
         self._working = asyncio.Lock()
         self._texts, self._announced = Counter[str](), set[str]()
@@ -71,6 +72,7 @@ class Review:
                 )
                 for one in (one for application in found for cuts in application.proposals for one in cuts):
                     self._remember(one)
+                self._promise(setup.rules)
         return list(self._reviewed.values())
 
     async def cut(self, name: str) -> Proposed | None:
@@ -113,11 +115,17 @@ class Review:
                     if one.name not in self._announced and one.accepted > _WORTH_TELLING * one.proposed:
                         self._announced.add(one.name)
                         gains = one.direct / one.proposed, one.direct / one.accepted
-                        log.info("%a could get %.1fx less prefill, and gets %.1fx: open the review", one.name, *gains)
+                        log.info("%a could get %.1fx less prefill, up from %.1fx: open the review", one.name, *gains)
 
     async def _work(self, job: Callable[..., Result], *arguments: Any) -> Result:
         async with self._working:
             return await worker.in_a_process(job, self.held.all(), self.setup, frozenset(self.dismissed), *arguments)
+
+    def _promise(self, in_force: Sequence[ApplicationRules]) -> None:
+        for rules in in_force:
+            if rules not in self._known_rules and (one := self._reviewed.get(rules.name)):
+                self.promised[rules] = round(one.direct / one.accepted, 2)
+        self._known_rules = in_force
 
     def _own_rules(self, one: Proposed) -> list[Any]:
         return [rules for rules in self._planning.rewriter.planner.rules if rules.name == one.application.name]

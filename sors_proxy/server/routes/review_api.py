@@ -8,6 +8,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sors_proxy.apis import API_BY_PATH
 from sors_proxy.errors import SorsError, ValidationError
 from sors_proxy.planner.moves.rules import ApplicationRules, MoveRule, Rule
 from sors_proxy.planner.text.prompt import Destination
@@ -16,9 +17,11 @@ from sors_proxy.server.routes.admin import check_token
 from sors_proxy.server.routes.pipeline import Pipeline
 from sors_proxy.server.routes.review import Review
 from sors_proxy.tune.editing import rule_as_toml
-from sors_proxy.tune.preview import preview
+from sors_proxy.tune.held import HeldRequest
+from sors_proxy.tune.preview import lay_out, preview
 from sors_proxy.tune.proposals import rule_id
 from sors_proxy.tune.review import Proposed, Reviewed
+from sors_proxy.verify.resending import try_out
 
 Body = TypeVar("Body")
 Action = Callable[[web.Request, Review], Awaitable[Any]]  # gives JSON, or a response of its own
@@ -34,15 +37,33 @@ class _Selection(msgspec.Struct):
     end: int
 
 
+class _Trial(msgspec.Struct):
+    laid_out: bool
+    key: str = ""  # the engine's, for this one call
+    cache_salt: str = ""
+
+
 def review_routes(pipeline: Pipeline) -> list[web.RouteDef]:
     async def proposals(request: web.Request, review: Review) -> Any:
         return _overview(await review.applications(), review, pipeline.planning.rule_counts.figures())
+
+    async def answer(request: web.Request, review: Review) -> Any:
+        """One a call, so that the page can show progress, and cancel by hanging up."""
+        trial = msgspec.json.decode(await request.read(), type=_Trial)
+        one, to = await cut_and_destination(request, review)
+        requests = _requests(request, review, one)
+        api, body = API_BY_PATH[requests[-1].url], requests[-1].body
+        if trial.laid_out:
+            body = await asyncio.to_thread(lay_out, requests, review.setup, one.rules(to))
+        found = await try_out(pipeline.settings.vllm_backend, trial.key, api, body, trial.cache_salt)
+        return found | {"cached_tokens": None} if pipeline.facts.hides_reuse else found
 
     return [
         web.get("/sors/proposals", guarded(pipeline, proposals)),
         web.get("/sors/proposals/{id}", guarded(pipeline, _preview)),
         web.get("/sors/proposals/{id}/saving", guarded(pipeline, _saving)),
         web.post("/sors/proposals/{id}", guarded(pipeline, _accept)),
+        web.post("/sors/proposals/{id}/answer", guarded(pipeline, answer)),
         web.post("/sors/selections", guarded(pipeline, _select)),
         web.put("/sors/dismissed/{id}", guarded(pipeline, _dismiss)),
         web.delete("/sors/dismissed/{id}", guarded(pipeline, _dismiss)),
@@ -83,6 +104,7 @@ def _overview(applications: list[Reviewed], review: Review, counts: dict[str, An
     proposals = [(one, cuts) for one in applications for cuts in one.proposals]
     # An application's own order holds: a part of a block comes behind the proposal for all of it.
     proposals.sort(key=lambda pair: pair[0].proposed - pair[0].accepted)
+    promised = {rules.name: review.promised.get(rules) for rules in review.setup.rules}
     return {
         "proposals": [{"application": one.name, "cuts": [_cut(cut) for cut in cuts]} for one, cuts in proposals],
         "gain": _gain(applications),
@@ -92,7 +114,7 @@ def _overview(applications: list[Reviewed], review: Review, counts: dict[str, An
                 "requests": len(one.requests),
                 "latest_request": one.requests[-1],
                 "conversations": one.conversations,
-                "gain": _gain([one]),
+                "gain": _gain([one]) | {"promised": promised.get(one.name)},
                 "remarks": one.remarks,
             }
             for one in applications
@@ -134,19 +156,25 @@ def _rule(application: ApplicationRules, rule: Rule, proposals: list[Proposed]) 
         "name": rule.name,
         "application": application.name,
         "to": rule.to if isinstance(rule, MoveRule) else None,
+        "anchors": [rule.anchors.start, rule.anchors.end],
         "toml": rule_as_toml(application, rule),
         "replacement": next((one.id for one in fits), None),
     }
 
 
-async def _preview(request: web.Request, review: Review) -> Any:
-    one, to = await cut_and_destination(request, review)
+def _requests(request: web.Request, review: Review, one: Proposed) -> list[HeldRequest]:
+    """The one that is asked for comes last."""
     wanted = (
         [msgspec.convert(request.query["request"], int, strict=False)] if "request" in request.query else one.requests
     )
     if not (requests := next(filter(None, map(review.requests_up_to, wanted)), None)):
         raise Failure(404, "no_request", "That request is no longer held.")
-    return await asyncio.to_thread(preview, requests, review.setup, one, to)
+    return requests
+
+
+async def _preview(request: web.Request, review: Review) -> Any:
+    one, to = await cut_and_destination(request, review)
+    return await asyncio.to_thread(preview, _requests(request, review, one), review.setup, one, to)
 
 
 async def _saving(request: web.Request, review: Review) -> Any:

@@ -1,12 +1,9 @@
 """Sors' own pages: health, stats, metrics and the dashboard."""
 
 import asyncio
-import re
 import time
-from base64 import b64encode
 from collections.abc import Callable
-from functools import cache, reduce
-from hashlib import sha256
+from functools import reduce
 from importlib.resources import files
 
 import orjson
@@ -15,6 +12,8 @@ from multidict import CIMultiDict
 
 from sors_proxy import __version__
 from sors_proxy.cache.stores import Store, StoreUnavailable
+from sors_proxy.insight.applications import Counts
+from sors_proxy.planner.moves.rules import ApplicationRules
 from sors_proxy.server.http.failures import Failure
 from sors_proxy.server.observe import metrics, reports
 from sors_proxy.server.observe.metrics import Figures
@@ -23,6 +22,13 @@ from sors_proxy.server.routes.overview import overview
 from sors_proxy.server.routes.pipeline import Pipeline
 
 _HEALTH_PATIENCE = 4.0  # SGLang takes over a second to answer
+_LONG_SILENCE = 15.0  # seconds
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+_PAGE_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Cache-Control": "no-cache",
+}
 
 
 def json_response(data: object, status: int = 200) -> web.Response:
@@ -46,27 +52,31 @@ class Status:
         self._pipeline, self._settings = pipeline, pipeline.settings
         self.peers: Peers | None = None
         self.redis_is_up: Callable[[], bool] | None = None
+        self._rules = self._rules_by_name()
+        self._before_rules: dict[str, Counts] = {}  # by application: its counts when its rules last changed
 
     def routes(self) -> list[web.RouteDef]:
-        measured = {
-            "/metrics": self._prometheus,
-            "/metrics/json": self._json,
-            "/sors/": _dashboard,
-            "/sors": _to_dashboard,
-        }
+        measured = {"/metrics": self._prometheus, "/metrics/json": self._json}
+        page = {"/sors/": _page, r"/sors/page/{name:[a-z]+\.(css|js)}": _page, "/sors": _to_dashboard}
+        off = {} if self._settings.enable_metrics else measured | ({} if self._pipeline.review else page)
         return [
             web.get("/health", self._health),
             web.get("/sors/live", self._live),
             web.get("/stats", self._stats),
-            *(
-                web.get(path, handler if self._settings.enable_metrics else _metrics_are_off)
-                for path, handler in measured.items()
-            ),
+            *(web.get(path, _metrics_are_off if path in off else to) for path, to in (measured | page).items()),
         ]
 
     def mark_time(self) -> None:
         sampler = self._pipeline.planning.sampler
         self._pipeline.meter.mark_timeline(sampler.totals if sampler else {})
+        if sampler and (rules := self._rules_by_name()) != self._rules:
+            for name, row in sampler.figures().items():
+                if rules.get(name) != self._rules.get(name):
+                    self._before_rules[name] = row["total"]
+            self._rules = rules
+
+    def _rules_by_name(self) -> dict[str, ApplicationRules]:
+        return {rules.name: rules for rules in self._pipeline.planning.rewriter.planner.rules}
 
     def counters(self) -> Figures:
         pipeline, planning, sampler = self._pipeline, self._pipeline.planning, self._pipeline.planning.sampler
@@ -75,6 +85,7 @@ class Status:
         return pipeline.meter.figures() | {
             "estimate": {name: round(amount) for name, amount in sampler.totals.items()} if sampler else {},
             "applications": sampler.figures() if sampler else {},
+            "before_rules": self._before_rules,
             "dry_run": would,
             "rules": planning.rule_counts.figures(),
         }
@@ -83,7 +94,9 @@ class Status:
         """Somebody is reading, so the estimate catches up first."""
         if (sampler := self._pipeline.planning.sampler) is not None:
             await sampler.catch_up()
-        return {"in_flight": len(self._pipeline.exchanges.running), "tasks": len(asyncio.all_tasks()), "workers": 1}
+        running, sweeps = self._pipeline.exchanges.running, _LONG_SILENCE / self._pipeline.exchanges.interval
+        waiting = sum(one.api is not None and not one.awaits_body and one.idle > sweeps for one in running)
+        return {"in_flight": len(running), "kept_waiting": waiting, "tasks": len(asyncio.all_tasks()), "workers": 1}
 
     async def _figures(self) -> Figures:
         pipeline = self._pipeline
@@ -155,19 +168,9 @@ async def _to_dashboard(request: web.Request) -> web.Response:
     raise web.HTTPFound("sors/")
 
 
-async def _dashboard(request: web.Request) -> web.Response:
-    page, policy = _page()
-    return web.Response(
-        body=page, content_type="text/html", charset="utf-8", headers={"Content-Security-Policy": policy}
-    )
-
-
-@cache
-def _page() -> tuple[bytes, str]:
-    page = files("sors_proxy.server.routes").joinpath("dashboard.html").read_bytes().replace(b"\r\n", b"\n")
-    script = b64encode(sha256(re.findall(rb"(?s)<script>(.*)</script>", page)[0]).digest()).decode()
-    return (
-        page,
-        f"default-src 'none'; script-src 'sha256-{script}'; "
-        "style-src 'unsafe-inline'; connect-src 'self'; img-src data:",
-    )
+async def _page(request: web.Request) -> web.Response:
+    name = request.match_info.get("name", "index.html")
+    if not (file := files("sors_proxy.server.routes") / "page" / name).is_file():
+        return Failure(404, "not_found", "Sors has no such route.").response(request)
+    media_type = _MEDIA_TYPES[name.rpartition(".")[2]]
+    return web.Response(body=file.read_bytes(), content_type=media_type, charset="utf-8", headers=_PAGE_HEADERS)
