@@ -1,26 +1,29 @@
-"""A LangChain agent with tools and a clock, from recording to rules to the gain. The agent's code never changes.
+"""A LangChain agent with tools and a clock, from its first request to the gain. The agent's code never changes.
 
     pip install '.[examples]'
     scripts/llama.sh serve 8000 --chat-template-file bench/chatml_with_tools.jinja &    # or any engine that takes tools
     python examples/langchain_agent.py --backend http://localhost:8000
 
+At a terminal it waits for you to review the proposals in your browser. Otherwise it accepts them unread.
 The engine must report cached tokens: vLLM with --enable-prompt-tokens-details, SGLang with --enable-cache-report.
 """
 
 import argparse
-import subprocess
+import json
+import secrets
 import sys
 import tempfile
 from datetime import datetime
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.request import Request, urlopen
 
 import openai
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelCallLimitMiddleware, ModelRequest, dynamic_prompt
 from langchain_core.callbacks import get_usage_metadata_callback
 from langchain_openai import ChatOpenAI
-from launch import SORS, sors
+from launch import sors
 
 
 class Member(NamedTuple):
@@ -104,24 +107,43 @@ def serve_members(url: str) -> int:
     return computed
 
 
+def review(url: str, token: str, path: str = "", body: bytes | None = None) -> Any:
+    with urlopen(Request(f"{url}/sors/proposals{path}", body, {"Authorization": f"Bearer {token}"})) as answer:
+        return json.load(answer)
+
+
+def accept_all(url: str, token: str) -> None:
+    """Each rule changes what is left to propose."""
+    while proposals := review(url, token)["proposals"]:
+        cut = proposals[0]["cuts"][0]
+        review(url, token, f"/{cut['id']}", b"{}")
+        print(f"Accepted: {cut['opening'].splitlines()[0]} ... goes to {cut['to']}", *cut["doubts"], sep="\n  Doubt: ")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--backend", default="http://localhost:8000")
     backend = parser.parse_args().backend
+    token = secrets.token_urlsafe(24)
     with tempfile.TemporaryDirectory() as folder:
-        recording, rules = str(Path(folder, "requests.jsonl")), str(Path(folder, "sors.toml"))
+        rules = str(Path(folder, "sors.toml"))
+        with sors(backend, REVIEW="true", ADMIN_TOKEN=token, RULES_FILE=rules) as url:
+            print("1. Run the agent through Sors, with no rules.", flush=True)
+            before = serve_members(url)
 
-        print("1. Record the agent, changing nothing: DRY_RUN=true RECORD_FILE=requests.jsonl sors", flush=True)
-        with sors(backend, DRY_RUN="true", RECORD_FILE=recording) as url:
-            direct = serve_members(url)
+            print(f"\n2. Review the proposals: {url}/sors/#token={token}", flush=True)
+            if sys.stdin.isatty():
+                input("Press Enter when you have accepted those that you like. ")
+            else:
+                accept_all(url, token)
+            state = review(url, token)
 
-        print("\n2. Find rules: sors tune requests.jsonl --yes", flush=True)
-        subprocess.run([*SORS, "tune", "requests.jsonl", "--yes"], cwd=folder, check=True)
-
-        print("\n3. Run the agent again: RULES_FILE=sors.toml sors", flush=True)
-        with sors(backend, RULES_FILE=rules) as url:
-            with_rules = serve_members(url)
-    print(f"\n{direct / with_rules:.1f} times fewer tokens computed with the rules.")
+            print(f"\n3. Run the agent again, with {len(state['rules'])} rules.", flush=True)
+            after = serve_members(url)
+            print(f"\n{before / after:.1f} times fewer tokens computed with the rules.")
+            print(f"The review promised {state['gain']['accepted']:.1f} times less prefill than going direct.")
+            if sys.stdin.isatty():
+                input("The page shows that too. Press Enter to stop Sors. ")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,10 @@ import asyncio
 import secrets
 import sys
 from contextlib import AsyncExitStack, suppress
+from itertools import count
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 from textwrap import shorten
 from typing import Any
 
@@ -14,13 +17,14 @@ import orjson
 
 from sors_proxy.apis import CHAT
 from sors_proxy.cli.terminal import Progress
-from sors_proxy.client import add_engine_options, first_model, how_to_count_reuse, session
+from sors_proxy.client import add_engine_options, fetch_json, first_model, how_to_count_reuse, session
 from sors_proxy.demo import samples
 from sors_proxy.demo.probe import Probe, probe, serving
 from sors_proxy.demo.standin import create_standin
 from sors_proxy.insight.rendering import render
+from sors_proxy.planner import Planner
 from sors_proxy.rewriter import Rewriter
-from sors_proxy.server.runtime.app import create_app
+from sors_proxy.server.runtime.app import PIPELINE, create_app
 from sors_proxy.settings import Settings
 
 _LEARNING = 2  # the second request shows that the clock changes, and fills the cache in the new layout
@@ -47,18 +51,22 @@ def run(args: argparse.Namespace) -> int:
 async def _demo(args: argparse.Namespace) -> None:
     async with AsyncExitStack() as stack:
         backend = args.backend or await stack.enter_async_context(serving(create_standin()))
-        settings = Settings(vllm_backend=backend, proxy_port=args.port, rules_file="none")
-        proxy = await stack.enter_async_context(serving(create_app(settings), settings.proxy_port))
+        rules, token = Path(stack.enter_context(TemporaryDirectory()), "sors.toml"), secrets.token_urlsafe(24)
+        settings = Settings(
+            vllm_backend=backend, proxy_port=args.port, rules_file=str(rules), review="true", admin_token=token
+        )
+        app = create_app(settings)
+        proxy = await stack.enter_async_context(serving(app, settings.proxy_port))
         client = await stack.enter_async_context(session(args.api_key))
         model = args.model or await first_model(client, settings.vllm_backend)
-        count = 8 if args.backend else 40
+        size = 8 if args.backend else 40
         engine = (
             settings.vllm_backend
             if args.backend
             else "a stand-in engine, which runs no model and only models a prefix cache"
         )
-        print(f"Sending {count} requests direct, and {count} through Sors, to {engine}.\n", flush=True)
-        direct_traffic, traffic = _traffic(model, count), _traffic(model, count)
+        print(f"Sending {size} requests direct, and {size} through Sors, to {engine}.\n", flush=True)
+        direct_traffic, traffic = _traffic(model, size), _traffic(model, size)
         direct = await _send(client, settings.vllm_backend, direct_traffic)
         proxied = await _send(client, proxy, traffic)
 
@@ -69,16 +77,36 @@ async def _demo(args: argparse.Namespace) -> None:
         _compare(direct, proxied, real=bool(args.backend))
         if not any(one.usage and one.usage.cached is not None for one in proxied):
             print(await how_to_count_reuse(client, settings.vllm_backend))
-        print(
-            f"\nDashboard: {proxy}/sors/  "
-            + ("(Ctrl-C stops it)" if args.keep else "(stopping now; --keep keeps it up)"),
-            flush=True,
-        )
-        if args.keep:
-            await asyncio.Event().wait()
+        if not args.backend:  # a real engine may take no tools
+            await _send(client, proxy, list(samples.agent_requests(model)))
+            await _show_proposals(proxy, token)
+        ending = "Ctrl-C stops it" if args.keep else "stopping now; --keep keeps it up"
+        print(f"\nDashboard and review: {proxy}/sors/#token={token}  ({ending})", flush=True)
+        for day in count(1) if args.keep else ():
+            await _rules_change(app[PIPELINE].planning.rewriter.planner)
+            if not args.backend:  # so that the measured gain appears
+                await _send(client, proxy, list(samples.agent_requests(model, day)))
 
 
-def _traffic(model: str, count: int) -> list[dict[str, Any]]:
+async def _show_proposals(proxy: str, token: str) -> None:
+    async with session(token) as client:
+        applications = (await fetch_json(client, f"{proxy}/sors/proposals"))["applications"]
+    gain = max((one["gain"] for one in applications), key=lambda gain: gain["proposed"] / gain["accepted"])
+    print(
+        f"\nA second application, an agent with tools, gets {gain['accepted']:.1f}x less prefill, and could get "
+        f"{gain['proposed']:.1f}x\nwith moves that Sors makes only once you have accepted them. Try that in the review."
+    )
+
+
+async def _rules_change(planner: Planner) -> None:
+    """Returns a moment later, when the proxy has begun to count afresh."""
+    before = planner.rules
+    while planner.rules == before:  # noqa: ASYNC110
+        await asyncio.sleep(0.5)
+    await asyncio.sleep(1)
+
+
+def _traffic(model: str, size: int) -> list[dict[str, Any]]:
     handbook = samples.handbook(5000, secrets.token_hex(3))
     return [
         {
@@ -88,7 +116,7 @@ def _traffic(model: str, count: int) -> list[dict[str, Any]]:
                 {"role": "user", "content": samples.question(number)},
             ],
         }
-        for number in range(count)
+        for number in range(size)
     ]
 
 

@@ -61,7 +61,7 @@ def clock(number: int) -> str:
     return f"Current time: {datetime(2026, 3, 9, 8) + timedelta(seconds=37 * number):%Y-%m-%d %H:%M:%S}"
 
 
-def agent_requests(model: str) -> Iterator[dict[str, Any]]:
+def agent_requests(model: str, day: int = 0) -> Iterator[dict[str, Any]]:
     """A shop agent with tools, whose client writes each branch's notes and a clock into the system text."""
     schema = {"type": "object", "properties": {"order": {"type": "string"}}}
     tools = [
@@ -72,10 +72,11 @@ def agent_requests(model: str) -> Iterator[dict[str, Any]]:
         for goods in _GOODS
     ]
     for branch, town in enumerate(_TOWNS):
-        notes = f"The {town} branch.\nRecommend {_GOODS[branch]}. Never promise delivery in under {branch + 2} days."
+        days, start = branch + day + 2, 2400 * day + 3 * branch
+        notes = f"The {town} branch.\nRecommend {_GOODS[branch]}. Never promise delivery in under {days} days."
         messages: list[dict[str, Any]] = []
         for turn in range(3):
-            text = f"{handbook(1500, 'A')}\n\n<branch_notes>\n{notes}\n</branch_notes>\n\n{clock(3 * branch + turn)}"
+            text = f"{handbook(1500, 'A')}\n\n<branch_notes>\n{notes}\n</branch_notes>\n\n{clock(start + turn)}"
             messages = [*messages, {"role": "user", "content": question(branch + 5 * turn)}]
             yield {"model": model, "messages": [{"role": "system", "content": text}, *messages], "tools": tools}
             messages = [*messages, {"role": "assistant", "content": handbook(300, f"{town} {turn}")}]
