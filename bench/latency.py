@@ -1,5 +1,6 @@
 """Time to first token and cached tokens on a real engine, direct beside proxied.
 
+    pip install psutil
     python bench/latency.py --backend http://localhost:8000
 
 Each arm of each workload has a clock and a text of its own, so neither warms the cache for the other.
@@ -10,7 +11,12 @@ import argparse
 import asyncio
 import random
 import secrets
+import sys
+from importlib.util import find_spec
 from statistics import median
+
+if find_spec("psutil") is None:
+    sys.exit("The benchmarks need psutil: pip install psutil")
 
 import harness
 import orjson
@@ -84,8 +90,9 @@ def estimated(requests: list[dict], settings: dict[str, str] | None, first: int)
     if settings is not None:
         rewriter = Rewriter(Settings.load(settings))
         bodies = [rewriter.rewrite(CHAT, body)[1] for body in bodies]
-    reuses = [cache.admit(render(body)) for body in bodies][first:]
-    return f"{sum(r.reused for r in reuses) / sum(r.size for r in reuses):.1%}"
+    prompts = [render(body) for body in bodies]
+    computed = [cache.compute(prompt.pieces()) for prompt in prompts]
+    return f"{1 - sum(computed[first:]) / sum(prompt.size for prompt in prompts[first:]):.1%}"
 
 
 async def main(args: argparse.Namespace) -> None:
@@ -95,6 +102,7 @@ async def main(args: argparse.Namespace) -> None:
         for name in args.workloads:
             make, settings, first = WORKLOADS[name]
             arms, estimates = [], []
+            settings = settings | {"RULES_FILE": "none"}
             async with harness.sors(backend, BACKEND_TIMEOUT="600", **settings) as proxy:
                 for base in (backend, proxy.url):
                     text, proxied = handbook(int(args.tokens * CHARS_A_TOKEN), secrets.token_hex(4)), base != backend
