@@ -82,4 +82,4 @@ async def test_demo_shows_the_gain_and_keeps_its_dashboard_up(command, http):
     out = (await process.stdout.readuntil(b"Ctrl-C")).decode()
     direct, proxied = map(float, re.search(r"reused \(modelled\) +([\d.]+)% +([\d.]+)%", out).groups())
     assert direct < 5 and proxied > 90 and "stand-in" in out
-    assert "<title>Sors" in await (await http.get(re.search(r"Dashboard: (\S+)", out)[1])).text()
+    assert "<title>Sors" in await (await http.get(re.search(r"review: (\S+)", out)[1])).text()

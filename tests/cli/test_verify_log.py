@@ -138,6 +138,17 @@ async def test_the_engine_is_given_no_tool_to_run_and_nothing_to_store(verify, e
     )
 
 
+async def test_a_budget_for_thinking_stays_below_the_limit(verify, engine):
+    def model(body):
+        request = json.loads(body)
+        return "Yes." if request["thinking"]["budget_tokens"] < request["max_tokens"] else web.Response(status=400)
+
+    requests = desk(2, MESSAGES, thinking={"type": "enabled", "budget_tokens": 4000})
+    status, out, _ = await verify(requests, model, "--json", api=MESSAGES)
+    assert status == 0 and json.loads(out)["left_out"]["refused"] == 0
+    assert {one.json["max_tokens"] for one in engine.received} == {4256}
+
+
 async def test_refused_and_empty_replies_are_no_evidence_but_a_refused_layout_is(verify):
     def model(body):
         if ident(0).encode() in body or (ident(1).encode() in body and was_moved(body)):

@@ -105,18 +105,20 @@ async def test_the_gain_agrees_with_the_demo(command, http):
         assert line
         out += line.decode()
     printed = re.search(r"Prompt tokens reused.*?([\d.]+%) +([\d.]+%)", out).groups()
-    gain = (await get(http, re.search(r"(http\S+)/sors/", out)[1] + "/stats"))["gain"]
-    for span in (gain["recent"], gain["since_start"]):
-        assert (f"{span['without_sors']:.1%}", f"{span['with_sors']:.1%}") == printed
+    stats = await get(http, re.search(r"(http\S+)/sors/", out)[1] + "/stats")
+    gain = max(stats["applications"], key=lambda one: one["requests"])["gain"]
+    # The row may lack the first request, which is known to belong to it only later.
+    assert [100 * gain["without_sors"], 100 * gain["with_sors"]] == pytest.approx(
+        [float(n[:-1]) for n in printed], abs=2.5
+    )
 
 
 async def test_each_application_has_a_row_and_a_step_but_no_text(sors, standin, send, http):
     url = await sors(vllm_backend=standin)
     figures = await send(url, (make(n) for n in range(20) for make in (served, clocked)))
-    desk, shop = figures["applications"]
-    assert re.fullmatch(r"m, 2k chars, 2 tools, #\w{6}", desk["name"]) and desk["requests"] == shop["requests"] == 20
-    assert "sors tune" in desk["next_step"] and desk["to_be_had"] > 0.7 and desk["gain"]["with_sors"] < 0.05
-    assert shop["next_step"].startswith("Nothing to do") and shop["gain"]["with_sors"] > 0.8 and not shop["to_be_had"]
+    desk, shop = figures["applications"][:2]
+    assert re.fullmatch(r"m #\w{6}", desk["name"]) and min(desk["requests"], shop["requests"]) >= 19
+    assert "REVIEW=true" in desk["next_step"] and desk["gain"]["with_sors"] < 0.05 < 0.8 < shop["gain"]["with_sors"]
     assert not re.search("(?i)secret_tool|serving|warranty", json.dumps(figures))
     assert desk["id"] not in await (await http.get(f"{url}/metrics")).text()
 
@@ -127,30 +129,69 @@ async def test_rules_name_their_application(sors, standin, send, tmp_path):
         '[[application.move]]\nfrom = "You are serving"\nthrough = "today."\nto = "conversation"'
     )
     (desk,) = (await send(await sors(vllm_backend=standin, rules_file="rules"), map(served, range(20))))["applications"]
-    assert desk["name"] == "desk" and desk["next_step"].startswith("Nothing") and desk["gain"]["with_sors"] > 0.85
+    assert desk["name"] == "desk" and not desk["needs_attention"] and desk["gain"]["with_sors"] > 0.85
 
 
 @pytest.mark.parametrize(
     ("settings", "step"),
     [
-        ({}, "Set DYNAMIC_PLACEMENT=turn"),
-        ({"dynamic_placement": "turn"}, "Nothing to do"),
+        ({}, "The review is off"),
+        ({"review": "true", "admin_token": "t"}, "Open the review"),
+        ({"skip_models": "m", "dry_run": True}, "If DRY_RUN were off: Sors leaves"),
         ({"dynamic_placement": "turn", "dry_run": True}, "Turn DRY_RUN off"),
         ({"skip_models": "m"}, "Sors leaves these alone"),
     ],
 )
 async def test_the_next_step_fits_the_settings(sors, standin, send, settings, step):
     requests = (chat(system(f"{MANUAL}\n\n{clock(n)}"), *history(n + 1), tools=tools(*"abcdef")) for n in range(40))
-    (application,) = (await send(await sors(vllm_backend=standin, **settings), requests))["applications"]
+    application = (await send(await sors(vllm_backend=standin, **settings), requests))["applications"][0]
     assert application["next_step"].startswith(step)
 
 
-async def test_an_engine_that_reuses_little_is_not_taken_for_a_loss(sors, engine, send):
+@pytest.mark.parametrize(("version", "remedy"), [("", "--cache-ram"), ("0.33.3", "OLLAMA_KEEP_ALIVE")])
+async def test_an_engine_that_reuses_little_is_not_taken_for_a_loss(sors, engine, send, version, remedy):
+    engine.ollama = version
     engine.replies(text=json.dumps({"usage": {"prompt_tokens": 100, "details": {"cached_tokens": 10}}}))
     figures = await send(await sors(), (chat(system(MANUAL), user(question(n))) for n in range(20)))
     gain = figures["gain"]["since_start"]
     assert (gain["without_sors"], gain["with_sors"], gain["counted_by_engine"]) == (0.1, 0.1, "with_sors")
-    assert "The engine reuses 10%" in figures["applications"][0]["next_step"]
+    assert re.match(f"The engine reuses 10%.*{remedy}", figures["applications"][0]["next_step"])
+
+
+async def test_what_a_warm_engine_held_before_the_start_is_no_gain(sors, standin, send):
+    cold, warm = [await send(await sors(vllm_backend=standin), map(clocked, range(20))) for _ in range(2)]
+    assert warm["tokens"]["cached"] == warm["tokens"]["prompt"]
+    gains = [figures["gain"]["since_start"]["times_less_prefill"] for figures in (cold, warm)]
+    assert gains[1] == pytest.approx(gains[0], rel=0.05)
+
+
+async def test_a_row_counts_from_its_last_change_of_rules(sors, standin, send, http):
+    url, token = await sors(vllm_backend=standin, review="true", admin_token="t"), {"Authorization": "Bearer t"}
+    await send(url, map(served, range(20)))
+    (proposal, *_) = (await (await http.get(f"{url}/sors/proposals", headers=token)).json())["proposals"]
+    await http.post(f"{url}/sors/proposals/{proposal['cuts'][0]['id']}", headers=token)
+    assert (await send(url, []))["applications"][0]["gain"] is None
+    gain = (await send(url, map(served, range(20, 32))))["applications"][0]["gain"]
+    assert gain["answered"] == 12 and gain["times_less_prefill"] > 4
+
+
+async def test_the_advice_goes_by_the_figure_beside_it(sors, engine, send, tmp_path):
+    """The estimate and the engine's count see different losses under this rule."""
+    (tmp_path / "sors.toml").write_text(
+        'format_version = 1\n[[application]]\nname = "desk"\nmatch = "Rules for"\n'
+        '[[application.move]]\nfrom = "<note>"\nthrough = "</note>"\nto = "turn"'
+    )
+    requests = [chat(system(f"{MANUAL}\n\n<note>{MANUAL[:150].upper()}</note>"), *history(n + 1)) for n in range(20)]
+    engine.replies(text="{}")
+    (estimated,) = (await send(await sors(), requests))["applications"]
+    assert estimated["gain"]["times_less_prefill"] < 0.9 and "more prefill" in estimated["next_step"]
+    engine.replies(text=json.dumps({"usage": {"prompt_tokens": 100, "details": {"cached_tokens": 80}}}))
+    (counted,) = (await send(await sors(), requests))["applications"]
+    assert (
+        f"costs {1 / counted['gain']['times_less_prefill'] - 1:.0%} more"
+        in counted["next_step"]
+        != estimated["next_step"]
+    )
 
 
 async def test_without_the_engines_counts_both_sides_are_estimated(sors, engine, send):
@@ -165,7 +206,7 @@ async def test_requests_that_fail_improve_no_figure(sors, engine, send):
     engine.replies(status=503)
     after = await send(url, map(clocked, range(4, 20)))
     assert all(after[key] == before[key] for key in ("gain", "estimated_reuse", "applications"))
-    assert after["last_minute"] == {"answered": 4, "failed": 16}
+    assert after["last_minute"] == {"answered": 4, "failed": 16, "refused": 0, "abandoned": 0}
 
 
 async def test_replays_count_for_their_model_and_not_as_reuse(sors, send):

@@ -59,9 +59,10 @@ def _gain(counts: Mapping[str, float], dry_run: bool) -> Figures | None:
     elif actual is not None:
         # An engine that gets half of what is possible would have got half of what was possible as sent.
         without, with_sors = min(max(without, actual), without * actual / with_sors) if with_sors else actual, actual
+    without, with_sors = round(without, 4), round(with_sors, 4)
     return {
-        "without_sors": round(without, 4),
-        "with_sors": round(with_sors, 4),
+        "without_sors": without,
+        "with_sors": with_sors,
         "times_less_prefill": times_less(with_sors, without),
         "counted_by_engine": None if actual is None else "without_sors" if dry_run else "with_sors",
         "answered": counts.get("answered", 0),

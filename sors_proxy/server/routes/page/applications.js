@@ -1,7 +1,7 @@
 // Each application's gain, and its next step.
 
 import { fill, h, note, title } from "./dom.js";
-import { known } from "./state.js";
+import { hasToken, known } from "./state.js";
 import { count, several, times } from "./words.js";
 
 export const reviewLink = (name, cut) => `#${new URLSearchParams({ review: name, ...cut && { cut } })}`;
@@ -19,7 +19,7 @@ export function application(name) {
 }
 
 function tile(label, gain, source, kind = "") {
-  const unit = gain <= 0.98 ? "more prefill" : "less prefill";
+  const unit = gain <= 0.98 ? "more prefill" : gain < 1.02 ? "no gain" : "less prefill";
   const value = !gain ? "–" : gain <= 0.98 ? `${Math.round(100 / gain - 100)}%` : times(gain);
   return h("div", { class: `tile ${kind}` }, h("span", { class: "label" }, label),
     h("span", {}, h("strong", {}, value), gain && ` ${unit}`), h("span", { class: "note" }, source));
@@ -42,7 +42,8 @@ function nextStep({ counted, reviewed, proposals }) {
   if (counted?.needs_attention) return counted.next_step;
   if (proposals.length) return "";
   if (reviewed) return reviewed.remarks.join(" ");
-  return known.review && counted.gain ? "" : counted.next_step;
+  if (!known.review) return counted.next_step;
+  return counted.id && "Too few different texts to tell yet. Use it in two or three conversations.";
 }
 
 function entry(one) {
@@ -72,7 +73,9 @@ function firstSteps() {
 export function showApplications() {
   const names = new Set([
     ...known.review?.proposals.map((one) => one.application) ?? [],
-    ...(known.figures ?? known.review)?.applications.map((one) => one.name) ?? [],
+    // It takes a second request to tell where a first belongs, so one alone among the others is no news.
+    ...(known.figures ?? known.review)?.applications.filter((one) => one.id !== "" || one.requests > 1).map((one) => one.name) ?? [],
   ]);
-  fill("applications", title("Applications"), names.size ? h("ul", {}, [...names].map(application).map(entry)) : firstSteps());
+  const isAwaited = hasToken() && !known.review && !known.denial;
+  fill("applications", title("Applications", isAwaited && " · working out proposals…"), names.size ? h("ul", {}, [...names].map(application).map(entry)) : firstSteps());
 }

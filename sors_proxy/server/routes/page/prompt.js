@@ -5,7 +5,6 @@ import { count, several } from "./words.js";
 
 const MESSAGE_BREAK = "\n\n\x01\n\n"; // joins system messages in a preview's text
 const CONTEXT = 140, LEAST_FOLDED = 160; // characters
-const RECENT = 2; // messages that are shown on each side of one that matters
 const ROLES = { system: "System", tools: "Tools", user: "User", assistant: "Assistant", tool: "Tool result" };
 
 // Sors counts code points, and JavaScript UTF-16 units.
@@ -37,7 +36,9 @@ function stretch({ text, base }, start, end, marks) {
   return [piece(start, a), fold(`${count(b - a)} ${marks.tag ? "more" : "unchanged"} characters`, () => [piece(a, b)]), piece(b, end)];
 }
 
-const doubtNode = ({ words }) => h("span", { class: "doubt", contenteditable: "false" }, h("strong", {}, "Doubt: "), words);
+// Beside the words that it is about, a doubt need not quote them.
+const doubtNode = ({ words, about }) => h("span", { class: "doubt", contenteditable: "false" },
+  h("strong", {}, "Doubt: "), about ? words.split(' See "')[0] : words);
 
 function body(message) {
   const { text, block, tag, doubts = [] } = message;
@@ -59,21 +60,24 @@ function messageNode(message) {
     contenteditable: "true", role: "textbox", "aria-readonly": "true", "aria-multiline": "true", inputmode: "none",
     spellcheck: "false", "aria-label": "System message. Select text and press Enter to move it.",
   };
-  const content = role === "tools" ? fold(`${several(text.split("\n").length, "tool")}, ${count(text.length)} characters`, () => [text]) : body(message);
   return h("div", { class: "message" },
     h("div", { class: "role" }, Object.hasOwn(ROLES, role) ? ROLES[role] : role, label && h("span", { class: `pill ${message.tag}` }, label)),
-    h("div", { class: "text", ...selectable }, content));
+    h("div", { class: "text", ...selectable }, body(message)));
 }
 
 function pane(id, heading, messages) {
-  const matters = (one) => one && (one.block || one.role === "system" || one.role === "tools");
-  const isShown = (index) => messages.slice(Math.max(0, index - RECENT), index + RECENT).some(matters) || index === messages.length - 1;
+  const opening = messages.findIndex(({ role }) => role !== "system" && role !== "tools");
+  const isShown = (index) => index <= opening || opening < 0 || index === messages.length - 1 || messages[index].block;
   const runs = [];
   messages.forEach((message, index) => {
     if (!index || isShown(index) || isShown(index - 1)) runs.push([]);
     runs.at(-1).push(message);
   });
-  const shown = (run) => run.length > 1 ? fold(several(run.length, "more message"), () => run.map(messageNode)) : messageNode(run[0]);
+  const shown = (run) => {
+    const [{ role, text }] = run, nodes = () => run.map(messageNode);
+    if (role === "tools") return fold(`${several(text.split("\n").length, "tool")}, ${count(text.length)} characters`, nodes);
+    return run.length > 1 ? fold(several(run.length, "more message"), nodes) : nodes();
+  };
   return h("div", { class: "pane", id }, h("h3", {}, heading), runs.map(shown));
 }
 

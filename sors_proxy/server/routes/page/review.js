@@ -71,11 +71,12 @@ function options(legend, items) {
     h("label", {}, h("input", { type: "radio", name: legend, checked, onchange: () => { onchange(); changed(); } }), h("span", {}, label)))));
 }
 
+const excerpt = ({ opening, size }) => [h("code", {}, oneLine(opening, 22)), " ", h("span", { class: "note" }, `${count(size)} chars`)];
 const doubtCount = ({ doubts }) => doubts.length && h("span", { class: "pill warn" }, several(doubts.length, "doubt"));
 
-function choices({ offered, own, choice, shown, preview }) {
+function choices({ offered, own, choice, shown, preview }, hasOthers) {
   const { cut, to, saving } = choice, cuts = [...offered, ...own ? [own] : []];
-  const named = (one) => [one === own && "Your selection: ", h("code", {}, oneLine(one.opening, 24)), ` ${count(one.size)} chars `, doubtCount(one)];
+  const named = (one) => [one === own && "Your selection: ", excerpt(one), " ", doubtCount(one)];
   const place = (name) => [PLACES[name], name === to, () => choose(cut, name)];
   return [
     h("div", { class: "pickers" },
@@ -83,7 +84,7 @@ function choices({ offered, own, choice, shown, preview }) {
       to && options("Where to", Object.keys(PLACES).map(place))),
     h("div", { id: "saving", "aria-live": "polite" }, h("span", { class: "label" }, "Saving, modelled"), !saving ? note("Working it out…") : [
       h("span", { class: saving.with > saving.without ? "" : "none" }, h("strong", {}, times(saving.with)), " less prefill"),
-      note(`${times(saving.without)} without it, both with the other proposals`),
+      note(`${times(saving.without)} without this one.`, hasOthers && " Both count on the other proposals."),
     ]),
     h("p", { id: "role", class: to === "system" ? "" : "changes" }, shown === choice ? preview.note : cut.note),
   ];
@@ -114,7 +115,7 @@ function actions({ offered, choice, shown, selected, isSelecting, error }) {
 
 function tab(proposal, index) {
   const [first] = proposal.cuts, isOpen = proposal.cuts.some(({ id }) => open.offered.some((one) => one.id === id));
-  const label = [h("span", { class: "number" }, `${index + 1}`), first.to ? "Move " : "Reorder ", h("code", {}, oneLine(first.opening, 28))];
+  const label = [h("span", { class: "number" }, `${index + 1}`), first.to ? "Move " : "Reorder ", excerpt(first)];
   return button(label, () => { begin(proposal); changed(); }, { "aria-current": isOpen });
 }
 
@@ -143,7 +144,7 @@ export function showReview(name, wanted) {
   Object.assign($("proposal"), { hidden: !open, ariaBusy: isBusy });
   showPrompt(open?.preview ?? null, open?.shown?.to);
   if (!open) return;
-  fill("choices", choices(open));
+  fill("choices", choices(open, proposals.length > 1));
   fill("stepper", stepper(open));
   showComparison();
   fill("actions", actions(open));

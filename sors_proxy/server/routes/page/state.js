@@ -20,6 +20,8 @@ export const changed = () => listener();
 export const hasToken = () => Boolean(sessionStorage.getItem("sors-token"));
 export function useToken(token) {
   sessionStorage.setItem("sors-token", token);
+  known.denial = null;
+  changed();
   return refreshReview();
 }
 
