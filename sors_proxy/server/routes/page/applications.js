@@ -42,7 +42,7 @@ function nextStep({ counted, reviewed, proposals }) {
   if (counted?.needs_attention) return counted.next_step;
   if (proposals.length) return "";
   if (reviewed) return reviewed.remarks.join(" ");
-  if (!known.review) return counted.next_step;
+  if (!known.review) return !counted.gain && counted.next_step; // how to get the review is said once, below
   return counted.id && "Too few different texts to tell yet. Use it in two or three conversations.";
 }
 

@@ -17,7 +17,7 @@ function gainCard(heading, gain, dryRun, ifEmpty) {
   const result = verdict(gain.times_less_prefill);
   return [
     title(`${heading}: ${several(gain.answered, "answer")}`),
-    h("div", { class: "big" }, dryRun ? `Would give ${result.toLowerCase()}` : result),
+    h("div", { class: "big" }, dryRun ? `Would give ${result.toLowerCase().replace(", no loss", "")}` : result),
     line("without_sors", "Reused without Sors", "plain"),
     line("with_sors", dryRun ? "Would be reused with Sors" : "Reused with Sors", "gain"),
   ];

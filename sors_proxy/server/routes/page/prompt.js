@@ -76,7 +76,7 @@ function pane(id, heading, messages) {
   const shown = (run) => {
     const [{ role, text }] = run, nodes = () => run.map(messageNode);
     if (role === "tools") return fold(`${several(text.split("\n").length, "tool")}, ${count(text.length)} characters`, nodes);
-    return run.length > 1 ? fold(several(run.length, "more message"), nodes) : nodes();
+    return isShown(messages.indexOf(run[0])) ? nodes() : fold(several(run.length, "more message"), nodes);
   };
   return h("div", { class: "pane", id }, h("h3", {}, heading), runs.map(shown));
 }

@@ -74,7 +74,9 @@ function options(legend, items) {
 const excerpt = ({ opening, size }) => [h("code", {}, oneLine(opening, 22)), " ", h("span", { class: "note" }, `${count(size)} chars`)];
 const doubtCount = ({ doubts }) => doubts.length && h("span", { class: "pill warn" }, several(doubts.length, "doubt"));
 
-function choices({ offered, own, choice, shown, preview }, hasOthers) {
+function choices({ offered, own, choice, shown, preview }, { proposals, reviewed }) {
+  // With much traffic, a single saving is worked out on a part of it, so it does not meet the application's figure.
+  const isExcerpt = Math.abs(proposals[0].cuts[0].saving.with / reviewed.gain.proposed - 1) > 0.03;
   const { cut, to, saving } = choice, cuts = [...offered, ...own ? [own] : []];
   const named = (one) => [one === own && "Your selection: ", excerpt(one), " ", doubtCount(one)];
   const place = (name) => [PLACES[name], name === to, () => choose(cut, name)];
@@ -82,9 +84,10 @@ function choices({ offered, own, choice, shown, preview }, hasOthers) {
     h("div", { class: "pickers" },
       options(to ? "What moves" : "What is reordered", cuts.map((one) => [named(one), one === cut, () => choose(one)])),
       to && options("Where to", Object.keys(PLACES).map(place))),
-    h("div", { id: "saving", "aria-live": "polite" }, h("span", { class: "label" }, "Saving, modelled"), !saving ? note("Working it out…") : [
+    h("div", { id: "saving", "aria-live": "polite" }, h("span", { class: "label" }, isExcerpt ? "Saving, on an excerpt" : "Saving, modelled"), !saving ? note("Working it out…") : [
       h("span", { class: saving.with > saving.without ? "" : "none" }, h("strong", {}, times(saving.with)), " less prefill"),
-      note(`${times(saving.without)} without this one.`, hasOthers && " Both count on the other proposals."),
+      note(`${times(saving.without)} without this one.`, proposals.length > 1 && " Both count on the other proposals.",
+        isExcerpt && ` All held requests give ${times(reviewed.gain.proposed)} at best.`),
     ]),
     h("p", { id: "role", class: to === "system" ? "" : "changes" }, shown === choice ? preview.note : cut.note),
   ];
@@ -144,7 +147,7 @@ export function showReview(name, wanted) {
   Object.assign($("proposal"), { hidden: !open, ariaBusy: isBusy });
   showPrompt(open?.preview ?? null, open?.shown?.to);
   if (!open) return;
-  fill("choices", choices(open, proposals.length > 1));
+  fill("choices", choices(open, one));
   fill("stepper", stepper(open));
   showComparison();
   fill("actions", actions(open));
