@@ -11,8 +11,12 @@ _LAYOUTS = ("as_sent", "sors")
 
 class ReuseEstimate:
     def __init__(self, planner: Planner, blocks: int) -> None:
-        self._planner = planner
-        self._caches = {layout: PrefixCache(blocks) for layout in _LAYOUTS}
+        self._planner, self._blocks = planner, blocks
+        self._start_over()
+
+    def _start_over(self) -> None:
+        self._rules = self._planner.rules
+        self._caches = {layout: PrefixCache(self._blocks) for layout in _LAYOUTS}
         self._tools = RecentSet(1000)
 
     def observe(self, sent: Rendered, forwarded: Rendered, lead_is_cached: bool = False) -> dict[str, int]:
@@ -20,6 +24,8 @@ class ReuseEstimate:
 
         With `lead_is_cached`, the engine has had its system text, in a request that the estimate was not shown.
         """
+        if self._planner.rules != self._rules:  # as after a restart: neither layout has a head start
+            self._start_over()
         counts: dict[str, int] = {}
         tools_first = self._planner.prints_tools_first(sent.scope.partition("\0")[0])
         tools = [hash(one) for one in sent.segments[: sent.lead] if one.role == "tools"]

@@ -81,6 +81,7 @@ async def in_a_process(job: Callable[..., Result], held: Sequence[HeldRequest], 
             process.stdin.write(pickle.dumps(request))
             await process.stdin.drain()
         result: Result | SorsError = pickle.loads(await process.stdout.read())
+        await process.wait()  # to kill one that is ending would take its status from asyncio
     except (ConnectionError, EOFError, pickle.UnpicklingError):
         result = SorsError("The process that works out proposals has ended early.")
     finally:

@@ -175,6 +175,20 @@ async def test_a_row_counts_from_its_last_change_of_rules(sors, standin, send, h
     assert gain["answered"] == 12 and gain["times_less_prefill"] > 4
 
 
+async def test_new_rules_read_the_same_after_an_accept_and_after_a_restart(sors, standin, send, http):
+    """The engine is warm: it has had these very requests as they came."""
+    url, token = await sors(vllm_backend=standin, review="true", admin_token="t"), {"Authorization": "Bearer t"}
+    await send(url, map(served, range(20)))
+    (proposal, *_) = (await (await http.get(f"{url}/sors/proposals", headers=token)).json())["proposals"]
+    await http.post(f"{url}/sors/proposals/{proposal['cuts'][0]['id']}", headers=token)
+    await send(url, [])
+    reloaded, restarted = [
+        (await send(one, map(served, range(20))))["applications"][0]["gain"]["times_less_prefill"]
+        for one in (url, await sors(vllm_backend=standin))
+    ]
+    assert reloaded == pytest.approx(restarted, rel=0.05) and reloaded > 4
+
+
 async def test_the_advice_goes_by_the_figure_beside_it(sors, engine, send, tmp_path):
     """The estimate and the engine's count see different losses under this rule."""
     (tmp_path / "sors.toml").write_text(
