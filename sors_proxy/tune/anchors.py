@@ -60,7 +60,11 @@ def own_wording(outline: Outline, texts: Sequence[str]) -> list[str]:
     """Stretches that all of an application's texts have: the long ones from the top, and then the others."""
     text, found = outline.text, []
     for line in outline.lines:
-        shared = _shared_beginning(text[line.start : line.start + _LONGEST].partition(WALL)[0], texts)
+        end = line.start + _LONGEST
+        # Not into a block: if the client renames that, its rule must be seen to miss.
+        if change := next((one for one in outline.lines_in(line.start, end) if one.changing), None):
+            end = max(line.end, text.rfind("\n\n", line.start, change.start))
+        shared = _shared_beginning(text[line.start : min(end, line.start + _LONGEST)].partition(WALL)[0], texts)
         found += [stretch.strip() for stretch in _beginnings(shared, _LONGEST, label_ends=False)[-1:]]
         ending = _endings(text[max(0, line.end - _LONGEST) : line.end].rpartition(WALL)[2])[-1:]
         found += [stretch for stretch in ending if all(stretch in one for one in texts)]
@@ -82,7 +86,9 @@ def _starts(texts: Texts, outline: Outline, span: Span, outside: bool) -> Iterat
         changes = next((line.start - start for line in outline.lines_in(start, end) if line.changing), end)
         yield from ((one, True) for one in _commonest(_beginnings(text[start:end], changes), texts))
     ahead = text[max(outline.message_at(start)[0], start - _LONGEST - 1) : start]
-    yield from ((one, False) for one in _commonest(_endings(ahead), texts))
+    # What stands ahead of it in only a few samples is a value.
+    usual = (one for one in _endings(ahead) if 2 * sum(one in text for text in texts.samples) > len(texts.samples))
+    yield from ((one, False) for one in _commonest(list(usual), texts))
 
 
 def _ends(texts: Texts, outline: Outline, span: Span, outside: bool) -> Iterator[tuple[str, bool]]:

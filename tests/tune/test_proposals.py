@@ -73,6 +73,12 @@ def test_a_match_is_no_stock_phrase_that_an_application_yet_unseen_could_have(op
     assert len(rules.match) >= 60 and rules.match in MANUAL
 
 
+def test_a_match_holds_nothing_of_a_block():
+    opening = "You answer the questions of our shoppers, briefly and in their own language."
+    (rules,), _ = tuned(agent(lambda n: f"{opening}\n\n<customer>\nCard {ident(n)}\n</customer>\n\n{MANUAL}"))
+    assert rules.match == opening
+
+
 def test_no_value_of_a_user_is_written_into_an_anchor():
     template = "## Ticket\nYou help Ana Lind with ticket {id}.\n\nIt is now Monday, {time}.\n\nWorking directory: /home/ana/{id}\n\n{manual}"
     (rules,), _ = tuned(agent(lambda n: fill(template, n)))
