@@ -118,7 +118,9 @@ def _beginnings(text: str, changes: int, label_ends: bool = True) -> list[str]:
     found: list[str] = []
     for word in _WORD.finditer(text, 0, _LONGEST):
         follows_a_word = bool(found) and word[0][0] == " " and found[-1][-1].islower()
-        is_value = label_ends and bool(found) and found[-1].endswith((":", "：", "=")) and "\n" not in word[0]
+        is_value = (
+            label_ends and bool(found) and found[-1].rstrip("*").endswith((":", "：", "=")) and "\n" not in word[0]
+        )
         may_be_a_name = word.start() >= changes and follows_a_word and len(found) > 2
         if _is_personal(word[0], may_be_a_name) or word.end() == _LONGEST or is_value:
             break

@@ -116,6 +116,11 @@ def test_a_block_is_proposed_whole(block):
     assert moves_for(f"You are an agent.\n\n{block}\n\n{{manual}}") == [(fill(block, 0), "conversation")]
 
 
+def test_yes_leaves_no_heading_with_nothing_under_it():
+    template = "{manual}\n\n## Environment\n\n**OS:** Linux\n**Host:** {id}\n\n## Workspace\n\nBranch: {id}\n\n{manual}"
+    assert all(text.startswith("## ") for text, _ in moves_for(template))
+
+
 def test_one_persons_memory_that_only_grows_gets_a_rule():
     def text(n):
         return f"{MANUAL}\n\n# Memory\n" + "\n".join(f"- Bought {ident(fact)}." for fact in range(n // 10 + 1))

@@ -227,10 +227,18 @@ class Judge:
             is_neutral = self._is_title(heading) or (
                 w.AMBIENT.within(heading.text) and not w.RECORD.within(heading.text)
             )
+            is_neutral &= clock is not None or not self._is_all_under(heading, block)
             if scoping.within(heading.text) and not w.NAMES_A_TOPIC.opens(heading.text):
                 yield Objection(Reason.PINNED_BY_SCOPE, "It leaves a heading that says how to treat it.", about)
             elif heading is headings[0] and block.start - heading.end < reach and not is_neutral:
                 yield Objection(Reason.NOT_SELF_CONTAINED, "It leaves a heading that may say what it is.", about)
+
+    def _is_all_under(self, heading: Line, block: Block) -> bool:
+        """Of open text: without it, the heading would be empty, or stand over another's text."""
+        above, below = self._beside(block)
+        later = (*self.outline.lines_in(block.start, block.end), below)
+        is_first = block.shape in _OPEN and above is heading
+        return is_first and any(line is None or line.kind is Kind.HEADING for line in later)
 
     def _is_title(self, line: Line) -> bool:
         is_first = line.kind is Kind.HEADING and line.level == 1 and self.outline.before(line.start)[0] is None
