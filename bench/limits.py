@@ -1,5 +1,6 @@
-"""Many open streams, large requests beside a stream and beside small ones, and start-up. Linux only."""
+"""Many open streams, large requests beside a stream and beside small ones, memory, proposing and start-up. Linux only."""
 
+import argparse
 import asyncio
 import base64
 import json
@@ -7,7 +8,8 @@ import random
 import re
 import resource
 import time
-from itertools import pairwise
+from itertools import pairwise, repeat
+from pathlib import Path
 from statistics import median, quantiles
 
 import harness
@@ -16,6 +18,7 @@ import uvloop
 from harness import Backend, chunk, connect, http_request, read_response
 
 STREAMS = 1000
+PROPOSALS = b"GET /sors/proposals HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer t\r\n\r\n"
 
 
 async def open_streams(backend: Backend, at_once: int) -> None:
@@ -105,7 +108,9 @@ def batches(prompts: int) -> payloads.Requests:
     return payloads.ticking("/v1/completions", {"prompt": texts})
 
 
-async def small_requests(backend: Backend, title: str, large: payloads.Requests | None) -> None:
+async def small_requests(
+    backend: Backend, title: str, large: payloads.Requests | None, held: list[bytes] | None = None
+) -> None:
     """One is due every 10 ms and is timed from then, so a stall counts for all it delays."""
     small, delays = payloads.system_prompt(2 << 10), []
 
@@ -121,8 +126,10 @@ async def small_requests(backend: Backend, title: str, large: payloads.Requests 
         writer.close()
 
     backend.answer = harness.answer_at_once
-    async with harness.sors(backend.url) as proxy, asyncio.timeout(120):
+    review = {"REVIEW": "true", "ADMIN_TOKEN": "t"} if held else {}
+    async with harness.sors(backend.url, **review) as proxy, asyncio.timeout(120):
         await harness.load(proxy.port, small, 1, 0.3)
+        await harness.send_all(proxy.port, held or [])
         reader, writer = await connect(proxy.port)
         beside, due = asyncio.create_task(send_large()), time.perf_counter()
         while not beside.done() or due < time.perf_counter():
@@ -138,6 +145,41 @@ async def small_requests(backend: Backend, title: str, large: payloads.Requests 
     print(f"{len(delays)} small requests {title}: {median(delays):.1f} ms (median), {p99:.1f} ms (99th percentile)")
 
 
+async def proposing(backend: Backend, recordings: list[Path]) -> None:
+    """Each recording goes to a Sors of its own. Then small requests go beside the review of the slowest."""
+    times = {}
+    for path in recordings:
+        async with harness.sors(backend.url, REVIEW="true", ADMIN_TOKEN="t") as proxy:
+            await harness.send_all(proxy.port, list(payloads.recorded([path])))
+            began = time.perf_counter()
+            await harness.send_all(proxy.port, [PROPOSALS])
+            times[path] = time.perf_counter() - began
+    slowest = max(times, key=times.get)
+    print(f"proposing: {median(times.values()):.1f} s (median), {times[slowest]:.1f} s for {slowest.name}")
+    for _ in range(3):
+        await small_requests(backend, "alone", None)
+        await small_requests(backend, "beside proposing", repeat(PROPOSALS), list(payloads.recorded([slowest])))
+
+
+async def choices_of_tools(backend: Backend, redis: str | None) -> None:
+    """10,000 conversations, each with its own 60 tools out of 90. With Redis, a second replica only listens."""
+    listed, text, shared = payloads.tools(90), payloads.prose(2000), {"REDIS_URL": redis} if redis else {}
+
+    def conversation(number: int) -> list[bytes]:
+        messages = [payloads.message("system", text), payloads.message("user", f"My order is {number}.")]
+        later = [*messages, payloads.message("assistant", "Noted."), payloads.message("user", "Where is it?")]
+        tools = random.Random(number).sample(listed, 60)
+        bodies = (json.dumps({"model": "m", "messages": one, "tools": tools}) for one in (messages, later))
+        return [http_request("/v1/chat/completions", body.encode()) for body in bodies]
+
+    async with harness.sors(backend.url, **shared) as proxy, harness.sors(backend.url, **shared) as idle:
+        for first in range(0, 10_000, 100):
+            await harness.send_all(proxy.port, [one for n in range(first, first + 100) for one in conversation(n)])
+        await asyncio.sleep(2)
+        replica = f"; with Redis, and {idle.megabytes('VmHWM'):.0f} MB in an idle replica" if redis else ""
+        print(f"10,000 choices of tools: {proxy.megabytes('VmHWM'):.0f} MB at most{replica}")
+
+
 async def start_up(backend: Backend) -> None:
     times = []
     for _ in range(8):
@@ -147,10 +189,14 @@ async def start_up(backend: Backend) -> None:
     print(f"from the command to a relayed answer: {median(times[1:]):.2f} s (median, from the second start on)")
 
 
-async def main() -> None:
+async def main(args: argparse.Namespace) -> None:
     hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
     backend = await Backend().start()
+    if args.recordings:
+        return await proposing(backend, args.recordings)
+    for redis in dict.fromkeys([None, args.redis]):
+        await choices_of_tools(backend, redis)
     await start_up(backend)
     await open_streams(backend, 32)
     await open_streams(backend, STREAMS)
@@ -161,4 +207,7 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recordings", nargs="*", type=Path, help="time the proposals for these, and nothing else")
+    parser.add_argument("--redis", metavar="URL", help="to measure memory with it too")
+    uvloop.run(main(parser.parse_args()))
