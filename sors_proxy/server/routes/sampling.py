@@ -1,7 +1,7 @@
 """Counts every request under its application, and feeds the estimate of reuse with as many as its budget allows.
 
 A request is only noted on its way. The estimate works later, from a short queue. While the queue keeps up, it sees
-every request. Otherwise it sees one in two of the busiest application's conversations, then one in four, and so on,
+every request. Otherwise it sees one in two of the busiest applications' conversations, then one in four, and so on,
 and each of those stands for the ones that were skipped.
 """
 
@@ -157,12 +157,16 @@ class Sampler:
         return row
 
     def _thin_out(self) -> None:
-        """Halve the samples of the row that has most, so that those which are left still span all its traffic."""
+        """Halve the samples of the rows that have most, so that those which are left still span all their traffic."""
         sizes = Counter[_Row]()
         for ticket, sample in self._waiting:
             sizes[sample.drawn_from] += ticket.size + _MOST_BYTES // _MOST_WAITING
-        busiest = max(sizes, key=sizes.__getitem__)
-        busiest.one_in *= 2
+        # As many rows as fill half the queue, or it would be full again a few requests later.
+        left = sizes.total() // 2
+        for row, size in sizes.most_common():
+            row.one_in *= 2
+            if (left := left - size) <= 0:
+                break
         self._waiting = deque(pair for pair in self._waiting if pair[1].lot % pair[1].drawn_from.one_in == 0)
         self._waiting_bytes = sum(ticket.size for ticket, _ in self._waiting)
         for _, sample in self._waiting:
