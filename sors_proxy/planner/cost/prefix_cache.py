@@ -7,7 +7,8 @@ from collections.abc import Hashable, Sequence
 Piece = tuple[Hashable, int]
 
 BLOCK = 64  # characters, about 16 tokens
-_NEWEST = 4  # pieces, in which the next request of a conversation may differ
+_OPENING = 12  # pieces, in which another conversation may differ: system texts, tools and the first message
+_NEWEST = 4  # and those in which the next request of this one may
 
 
 class RecentSet:
@@ -47,8 +48,8 @@ class PrefixCache:
         # Only the texts in which a later prompt is likely to part ways are cut into blocks.
         if cost and isinstance(text := pieces[missed][0], str):
             cost -= BLOCK * self._add_blocks(links[missed - 1] if missed else 0, text)
-        for index in range(max(missed + 1, len(pieces) - _NEWEST), len(pieces)):
-            if isinstance(text := pieces[index][0], str):
+        for index in range(missed + 1, len(pieces)):
+            if not _OPENING <= index < len(pieces) - _NEWEST and isinstance(text := pieces[index][0], str):
                 self._add_blocks(links[index - 1], text)
         return cost
 
