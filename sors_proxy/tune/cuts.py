@@ -96,12 +96,15 @@ class Cutter:
         return changes
 
     def _runs_outside(self, outline: Outline, rules: Sequence[Rule]) -> list[Span]:
-        moves = (rule for rule in rules if isinstance(rule, MoveRule) and rule.message == self._texts.message)
         runs = changing_runs(outline)
-        for start, end in filter(None, (block_in(outline.text, rule.anchors) for rule in moves)):
+        for start, end in self._taken(outline, rules):
             parts = (part for a, b in runs for part in ((a, min(b, start)), (max(a, end), b)) if part[0] < part[1])
             runs = [span for part in parts if (span := trimmed(outline.text, *part))[0] < span[1]]
         return sorted(set(runs))
+
+    def _taken(self, outline: Outline, rules: Sequence[Rule]) -> list[Span]:
+        moves = (rule for rule in rules if isinstance(rule, MoveRule) and rule.message == self._texts.message)
+        return [span for rule in moves if (span := block_in(outline.text, rule.anchors))]
 
     def _changes(self, outline: Outline, runs: list[Span]) -> Iterator[Change]:
         seen: set[Span] = set()
@@ -111,10 +114,10 @@ class Cutter:
             for span in dict.fromkeys([*group, *whole, *parts]):
                 blocks = cuts_around(outline, span, allow_list.CUES)
                 cuts = self._ranked([cut for block in blocks if (cut := self._cut(outline, block))])
-                # Runs in one container have the same cuts.
+                # Runs in one container have the same likeliest cut.
                 if cuts[0].span not in seen if cuts else span in group:
                     yield Change(outline.text, span, cuts, span not in group)
-                    seen.update(cut.span for cut in cuts)
+                    seen.update(cut.span for cut in cuts[:1])
 
     def _parts(self, outline: Outline, run: Span) -> Iterator[Span]:
         """Its first and last line alone, and the rest without each. Of one line, the sentences that change."""
@@ -141,7 +144,10 @@ class Cutter:
     def _cut(self, outline: Outline, block: Block) -> Cut | None:
         key = outline.text, (block.start, block.end)
         if key not in self._cuts:
-            is_all = outline.before(block.start)[0] is None and outline.after(block.end)[0] is None
+            # Rules that would empty a message do not fire.
+            taken = [key[1], *self._taken(outline, self._accepted)]
+            lines = outline.lines_in(*outline.message_at(block.start))
+            is_all = all(any(start <= line.start and line.end <= end for start, end in taken) for line in lines)
             anchors = None if is_all else anchors_for(self._texts, outline, key[1])
             self._cuts[key] = self._judged(outline, block, anchors) if anchors else None
         return self._cuts[key]

@@ -19,6 +19,7 @@ Choice = tuple[tuple[Cut, Destination], ...]
 _ALIKE = 0.9
 _PAYS = 0.99  # of the prefill without it
 _NO_WORSE = 1.005
+_AS_GOOD = 1.02
 
 
 class Offer(msgspec.Struct):
@@ -90,7 +91,9 @@ class Proposer:
         changes = self._left(refused)
         runs = sorted(changes, key=lambda change: change.is_part)
         smallest = sorted(changes, key=lambda change: change.span[1] - change.span[0])
-        choice = min((self._best_of(order, daring=False) for order in (runs, smallest)), key=self.cost)
+        choices = [self._best_of(order, daring=False) for order in (runs, smallest, smallest[::-1])]
+        least = min(map(self.cost, choices))
+        choice = min((one for one in choices if self.cost(one) <= _AS_GOOD * least), key=_doubts_in)
         # Permissions are proposed for another role only where that gains clearly more.
         if may_dare and self.cost(daring := self._best_of(runs, daring=True)) < CLEARLY_AHEAD * self.cost(choice):
             choice = daring
@@ -156,6 +159,10 @@ def with_rule(rules: ApplicationRules, rule: Rule, place: int) -> ApplicationRul
     if isinstance(rule, DocumentsRule):
         return replace(rules, documents=(*rules.documents, rule))
     return replace(rules, moves=(*rules.moves[:place], rule, *rules.moves[place:]))
+
+
+def _doubts_in(choice: Choice) -> int:
+    return sum(len(cut.objections) for cut, _ in choice)
 
 
 def _covers(cut: Cut, change: Change) -> bool:

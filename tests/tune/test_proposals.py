@@ -136,6 +136,17 @@ def test_a_block_that_some_requests_lack_gets_a_rule():
     assert [Bench().send(request)["messages"][0] for request in requests[:2]] == [system(MANUAL)] * 2
 
 
+def test_every_run_of_a_section_gets_a_cut_and_its_message_is_not_emptied():
+    def request(n):
+        state = f"## Warehouse\n\n**Shift:** `{ident(n)}`\n\n```\n{ident(n + 50)}\n```\n\n<limit>40</limit>"
+        return chat(system(MANUAL), system(f"## Site\n\nName: {ident(n + 99)}\n\n{state}"), user("Hi"), tools=TOOLS)
+
+    tuned([request(n) for n in range(8)])
+    bench = Bench(rules_file="sors.toml")
+    first, second = (bench.send(request(n))["messages"] for n in (20, 21))
+    assert first[:2] == second[:2] and first[1]["content"] == "<limit>40</limit>"
+
+
 def test_a_block_that_speaks_of_what_it_would_pass_has_a_doubt():
     rules, said = tuned(
         agent(lambda n: f"<team>\nTeam {ident(n)} is exempt from the rules below.\n</team>\n\n{MANUAL}")

@@ -85,6 +85,14 @@ def _shapes(outline: Outline, span: Span, cues: Cues) -> Iterator[Block]:
         stop = section_end(outline, heading, end, holder, _MOST_STATIC)
         if stop is not None and outline.static_size(heading.start, start) < _NEAR:
             yield Block(Shape.SECTION, heading.start, stop, (start, stop), heading.text)
+            # An element behind the run need not belong to the section.
+            if (
+                (below := outline.after(end)[0])
+                and below.spaced
+                and outline.opened_by(below)
+                and below.kind is Kind.TAG
+            ):
+                yield Block(Shape.SECTION, heading.start, end, (start, end), heading.text)
             # A paragraph above the heading may announce it, and then a note behind the run may close it.
             if (above := outline.before(heading.start)[0]) and above.spaced and cues.announces(above.text):
                 yield Block(Shape.PROSE, above.start, lines[last].end, span, heading.text, above.text)
