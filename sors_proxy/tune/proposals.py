@@ -203,7 +203,7 @@ def _identify(
 
 def _is_alike(other: Application, application: Application) -> bool:
     """To a rule it is the same application, if this one has sent nearly all the text that never changes in it."""
-    theirs = set.intersection(*(set(text.split("\n")) for text in other.leads))
+    theirs = other.static_lines
     known = theirs.intersection(line for text in application.leads for line in text.split("\n"))
     return sum(map(len, known)) > _ALIKE * sum(map(len, theirs))
 

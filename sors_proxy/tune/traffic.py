@@ -127,7 +127,13 @@ class Application:
 
     @cached_property
     def leads(self) -> list[str]:
-        return list(dict.fromkeys(request.lead for request in self.requests))
+        """Some clients leave the system text out now and then, and no rule for it need match those requests."""
+        requests = [request for request in self.requests if request.prompt.system] or self.requests
+        return list(dict.fromkeys(request.lead for request in requests))
+
+    @cached_property
+    def static_lines(self) -> set[str]:
+        return set.intersection(*(set(text.split("\n")) for text in self.leads))
 
     @property
     def conversations(self) -> int:
@@ -178,7 +184,8 @@ def applications_in(held: Sequence[HeldRequest], setup: Setup) -> list[Applicati
         # Only now, since it takes later requests to tell where an application's first ones belong.
         name = own.name if own else name_of(request.draft, rewriter.planner)
         found.setdefault(name, Application(name, own, planner)).requests.append(request)
-    return sorted(_with_changing_tools_joined(list(found.values())), key=lambda one: -len(one.requests))
+    joined = _with_changing_tools_joined(_with_offshoots_joined(list(found.values())))
+    return sorted(joined, key=lambda one: -len(one.requests))
 
 
 def parse(rewriter: Rewriter, held: HeldRequest) -> Parsed | None:
@@ -195,6 +202,25 @@ def parse(rewriter: Rewriter, held: HeldRequest) -> Parsed | None:
         return None
 
 
+def _with_offshoots_joined(applications: list[Application]) -> list[Application]:
+    """A conversation or two that keep retrieving one passage look like an application of their own."""
+
+    def kind(one: Application) -> object:
+        return one.rules, one.requests[0].prompt.scope, one.requests[0].prompt.tools, opening_of(one.leads[0])
+
+    groups = {one: [one] for one in applications if one.conversations >= _FEW_CONVERSATIONS or one.rules}
+    large = list(groups)
+    for small in (one for one in applications if one not in large):
+        parents = (one for one in large if kind(one) == kind(small) and one.static_lines <= small.static_lines)
+        groups.setdefault(next(parents, small), []).append(small)
+    return list(map(_as_one, groups.values()))
+
+
+def _as_one(group: list[Application]) -> Application:
+    requests = sorted((request for one in group for request in one.requests), key=lambda one: one.held.number)
+    return Application(group[0].name, group[0].rules, group[0].planner, requests)
+
+
 def _with_changing_tools_joined(applications: list[Application]) -> list[Application]:
     """A client that picks its tools anew for each conversation looks like many small applications."""
     alike = defaultdict[object, list[Application]](list)
@@ -204,8 +230,6 @@ def _with_changing_tools_joined(applications: list[Application]) -> list[Applica
         alike[(prompt.scope, opening_of(one.leads[0])) if is_small else one].append(one)
     joined: list[Application] = []
     for group in alike.values():
-        if len({one.requests[0].prompt.tools for one in group}) >= _FEW_CONVERSATIONS:
-            requests = sorted((request for one in group for request in one.requests), key=lambda one: one.held.number)
-            group = [Application(group[0].name, None, group[0].planner, requests)]
-        joined += group
+        picks_tools = len({one.requests[0].prompt.tools for one in group}) >= _FEW_CONVERSATIONS
+        joined += [_as_one(group)] if picks_tools else group
     return joined

@@ -170,6 +170,25 @@ def test_yes_moves_text_with_all_that_it_needs_or_not_at_all(name):
     assert [words(text) for text, _ in moves_for(template)] in ([], [words(fill(template, 0).replace(MANUAL, ""))])
 
 
+def test_a_conversation_that_keeps_retrieving_one_passage_is_no_application_of_its_own():
+    def request(found, *messages):
+        passages = "\n\n".join(f"{ident(n)} {' '.join(handbook(900, str(n)).split())}" for n in found)
+        opening = "You answer the questions of our shoppers, briefly and in their own language."
+        return chat(system(f"{opening}\n\n{passages}\n\nUse the text above."), *messages, tools=TOOLS)
+
+    brief = [request((10 * n, 10 * n + 1), user(question(n))) for n in range(10)]
+    long = [request((200, 201, 210 + turn), *history(turn, "long ")) for turn in range(1, 13)]
+    _, said = tuned(brief + long)
+    assert "22 requests ===" in said and "Move from" in said
+
+
+def test_requests_that_lack_the_system_text_keep_no_rule_from_the_others():
+    requests = agent(lambda n: f"{MANUAL}\n\n<notes>\n{ident(n)}\n</notes>")
+    requests += [chat(*history(2, "c0 "), tools=TOOLS)]
+    (rules,), _ = tuned(requests)
+    assert rules.moves[0].anchors.start == "<notes>"
+
+
 def test_retrieved_documents_get_a_rule():
     pool = [f"title: {ident(n)}\n\n{' '.join(handbook(600, str(n)).split())}" for n in range(7)]
     found = ("\n\n".join(random.Random(n).sample(pool, 4)) for n in range(40))
