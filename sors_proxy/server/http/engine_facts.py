@@ -21,7 +21,7 @@ from sors_proxy.server.http.engine import Engine
 from sors_proxy.server.http.failures import Failure
 
 ASK_AGAIN_AFTER = 30.0  # seconds
-_PATIENCE = 30.0
+_TIME_LIMIT = 30.0
 _MOST_MODELS = 256
 _FAULTS = (Failure, TimeoutError, aiohttp.ClientError, LookupError, TypeError, AttributeError)
 _CREDENTIALS = (hdrs.AUTHORIZATION, "X-Api-Key", "Api-Key", hdrs.COOKIE)
@@ -94,10 +94,10 @@ class EngineFacts:
         self._asking.add(task := asyncio.create_task(self.ask(use, credentials)))
         task.add_done_callback(self._asking.discard)
 
-    async def ask(self, use: ModelUse | None, credentials: Mapping[str, str], patience: float = _PATIENCE) -> None:
+    async def ask(self, use: ModelUse | None, credentials: Mapping[str, str], seconds: float = _TIME_LIMIT) -> None:
         """What fails stays unknown, and is asked again after a later request."""
         with suppress(*_FAULTS):
-            async with asyncio.timeout(patience):
+            async with asyncio.timeout(seconds):
                 if self.may_be_ollama:
                     await self._identify(credentials, has_accepted=use is not None)
                 # To render with a model that Ollama has not loaded would load it, and push another out.

@@ -136,7 +136,7 @@ async def _lifetime(status: Status, own_cache: PromptCache | None, app: web.Appl
         stack.callback(pipeline.planning.close)
         pipeline.facts = pipeline.planning.facts_of(pipeline.engine)
         stack.push_async_callback(pipeline.facts.close)
-        await pipeline.facts.ask(None, {}, patience=1)  # so that rules hold from the first request
+        await pipeline.facts.ask(None, {}, seconds=1)  # so that rules hold from the first request
         if settings.record_file:
             pipeline.recorder = recorder = Recorder(settings.record_file, settings.record_max_bytes)
             stack.callback(recorder.close)
