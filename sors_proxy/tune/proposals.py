@@ -27,8 +27,8 @@ class Offer(msgspec.Struct):
 
     cut: Cut
     to: Destination
-    cost: int  # the prefill with it, and with the other proposals that it needs
-    cost_without: int
+    gain: float  # times less prefill than going direct, with it and the other proposals that it needs
+    gain_without: float
     pays: bool
 
 
@@ -55,20 +55,23 @@ class Proposer:
     def id_of(self, cut: Cut) -> str:
         return rule_id(self.rules.name if self.rules else "", cut.rule)
 
-    def cost(self, choice: Choice = ()) -> int:
-        """On a part of the traffic, which is enough to choose by."""
-        key = self.rules, frozenset((cut.rule, to) for cut, to in choice)
+    def cost(self, choice: Choice = (), whole: bool = False) -> int:
+        """A part of the traffic is enough to choose by."""
+        traffic = self.application if whole else self._excerpt
+        key = len(traffic.requests), self.rules, frozenset((cut.rule, to) for cut, to in choice)
         if key not in self._costs:
-            self._costs[key] = self._excerpt.cost(self.with_rules(choice))
+            self._costs[key] = traffic.cost(self.with_rules(choice))
         return self._costs[key]
 
     @property
-    def direct(self) -> int:
-        return self._excerpt.direct
-
-    @property
     def _cost_now(self) -> int:
-        return min(self.cost(), self.direct)
+        return min(self.cost(), self._excerpt.direct)
+
+    def _gain(self, cost: int, choice: Choice) -> float:
+        """On all the traffic, for a cost on its part. Savings are scaled so that the choice's own is exact."""
+        now, saved = self.cost(whole=True), self.cost() - self.cost(choice)
+        scale = (now - self.cost(choice, whole=True)) / saved if saved else now / self.cost()
+        return self.application.direct / max(1, now - scale * (self.cost() - cost))
 
     def with_rules(self, choice: Choice) -> ApplicationRules | None:
         rules = self.rules
@@ -104,7 +107,7 @@ class Proposer:
         choice = self.choice(refused, may_dare)
         found = [offers for change in self._left(refused) if (offers := self._offers(change, choice))]
         chosen = {cut for cut, _ in choice}
-        found.sort(key=lambda offers: (offers[0].cut not in chosen, offers[0].cost - offers[0].cost_without))
+        found.sort(key=lambda offers: (offers[0].cut not in chosen, 1 / offers[0].gain - 1 / offers[0].gain_without))
         return found, choice
 
     def offer(self, cut: Cut, choice: Choice, to: Destination | None = None) -> Offer:
@@ -116,7 +119,7 @@ class Proposer:
         best = min(reversed(places), key=lambda place: self.cost((*others, (cut, place))))
         cost = self.cost((*others, (cut, best)))
         pays = (cut, best) in choice or cost <= _PAYS * without
-        return Offer(cut, best, cost, self.cost(others), pays)
+        return Offer(cut, best, self._gain(cost, choice), self._gain(self.cost(others), choice), pays)
 
     def _left(self, refused: Collection[str]) -> list[Change]:
         cuts = ((change, [cut for cut in change.cuts if self.id_of(cut) not in refused]) for change in self.changes)

@@ -89,14 +89,14 @@ class Reviewed(msgspec.Struct, frozen=True):
 def review(proposer: Proposer, refused: Collection[str] = (), may_dare: bool = True) -> Reviewed:
     application = proposer.application
     offers, choice = proposer.proposals(refused, may_dare)
-    accepted = application.cost(proposer.rules)
+    accepted = proposer.cost(whole=True)
     return Reviewed(
         application.name,
         tuple(request.held.number for request in application.requests),
         application.conversations,
         application.direct,
         accepted,
-        min(accepted, application.cost(proposer.with_rules(choice))) if choice else accepted,
+        min(accepted, proposer.cost(choice, whole=True)),
         [[proposed(proposer, offer) for offer in cuts] for cuts in offers],
         list(_remarks(proposer, choice, bool(refused))),
     )
@@ -118,7 +118,7 @@ def proposed(proposer: Proposer, offer: Offer) -> Proposed:
     assert rules is not None  # with no match, nothing is offered
     texts = application.system if cut.rule.message == "system" else application.user
     holders = (text for text in (cut.text, *reversed(texts.all)) if block_in(text, cut.rule.anchors))
-    gains = (round(proposer.direct / cost, 2) for cost in (offer.cost, offer.cost_without))
+    gains = round(offer.gain, 2), round(offer.gain_without, 2)
     requests = tuple(dict.fromkeys(texts.sent_in[text] for text in holders))
     return Proposed(cut, offer.to, rules, proposer.place_of(cut, rules), requests, *gains)
 

@@ -1,6 +1,7 @@
 import io
 import json
 import random
+import re
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -187,6 +188,15 @@ def test_requests_that_lack_the_system_text_keep_no_rule_from_the_others():
     requests += [chat(*history(2, "c0 "), tools=TOOLS)]
     (rules,), _ = tuned(requests)
     assert rules.moves[0].anchors.start == "<notes>"
+
+
+def test_with_much_traffic_a_move_promises_what_its_rule_then_gives():
+    requests = agent(lambda n: f"{MANUAL}\n\n<notes>\n{ident(n // 10)}\n</notes>", count=12, turns=range(1, 9))
+    for request in requests:
+        request["messages"][2:] = [{**one, "content": one["content"] * 30} for one in request["messages"][2:]]
+    _, said = tuned(requests)
+    promised, given = re.findall(r"(?:On replay,|With these rules:) ([\d.]+)x", said)
+    assert promised == given
 
 
 def test_retrieved_documents_get_a_rule():
