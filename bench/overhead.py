@@ -40,7 +40,8 @@ FEATURES = [
     ("response-cache miss", payloads.system_prompt, {"ENABLE_PROMPT_CACHE": "true"}),
     ("passthrough", payloads.passthrough, {}),
 ]
-NGINX = """daemon off; master_process off; pid {folder}/pid; error_log stderr; events {{}}
+# Started by root, nginx looks up the group "nobody", which Debian lacks. Any other user's nginx ignores `user`.
+NGINX = """daemon off; master_process off; user root; pid {folder}/pid; error_log stderr; events {{}}
 http {{ access_log off; client_max_body_size 0; client_body_buffer_size 1m; keepalive_requests 10000000;
   client_body_temp_path {folder}; proxy_temp_path {folder};
   upstream engine {{ server 127.0.0.1:{backend}; keepalive 64; }}
