@@ -61,10 +61,9 @@ def first_requests(path: Path, count: int | None) -> list[Logged]:
 
 def sors_before(engine: str):
     # The harness starts each process in an empty folder, where a relative path would lead nowhere.
-    rules = os.environ.get("RULES_FILE", "")
-    return harness.sors(
-        engine, ENABLE_PROMPT_CACHE="false", RULES_FILE=rules and str(Path(rules).expanduser().resolve())
-    )
+    settings = Settings.load(os.environ)
+    rules = settings.rules_path if settings.rules_file else None
+    return harness.sors(engine, ENABLE_PROMPT_CACHE="false", RULES_FILE=str(rules.resolve()) if rules else "none")
 
 
 @asynccontextmanager
