@@ -45,6 +45,12 @@ async def test_it_counts_the_gain_of_the_rules_in_the_environment(stack, name, o
     assert 5 < float(re.search(r"tokens computed.* ([\d.]+)x", done.stdout)[1]) < 8
 
 
+async def test_rules_file_none_is_no_path(stack):
+    backend = await stack.enter_async_context(serving(create_standin()))
+    done = await asyncio.to_thread(replay, "log", open, backend, RULES_FILE="none", ENABLE_AUTO_DETECT="false")
+    assert done.returncode == 0 and "reordered" not in done.stdout
+
+
 async def test_it_refuses_an_engine_whose_cache_is_warm(engine):
     done = await asyncio.to_thread(replay, "log", open, engine.url)
     assert done.returncode == 1 and "not cold" in done.stderr
