@@ -21,7 +21,7 @@ from sors_proxy.server.observe.peers import Peers
 from sors_proxy.server.routes.overview import overview
 from sors_proxy.server.routes.pipeline import Pipeline
 
-_HEALTH_PATIENCE = 4.0  # SGLang takes over a second to answer
+_HEALTH_TIMEOUT = 4.0  # SGLang takes over a second to answer
 _LONG_SILENCE = 15.0  # seconds
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _PAGE_HEADERS = {
@@ -131,14 +131,14 @@ class Status:
 
     async def _engine_health(self) -> Figures:
         try:
-            async with asyncio.timeout(_HEALTH_PATIENCE):
+            async with asyncio.timeout(_HEALTH_TIMEOUT):
                 # Not every compatible server has these routes, but one that says so is up.
                 status = await self._probe("/health")
                 # sglang-router is healthy with no worker at all.
                 if status < 500 and await self._probe("/readiness") == 503:
                     return {"status": "down", "http_status": 503, "error": "Its /readiness says that it is not ready."}
         except (Failure, TimeoutError) as error:
-            return {"status": "down", "error": str(error) or f"No answer within {_HEALTH_PATIENCE:g} seconds."}
+            return {"status": "down", "error": str(error) or f"No answer within {_HEALTH_TIMEOUT:g} seconds."}
         return {"status": "ok" if status < 500 else "down", "http_status": status}
 
     async def _probe(self, path: str) -> int:

@@ -88,8 +88,8 @@ async def _serve(
             app[PIPELINE].exchanges.drain(settings.shutdown_timeout, partial(_is_writing, runner))
         )
         # A second signal cuts the wait short. Workers ignore it: Ctrl-C reaches them directly and through their parent.
-        impatience = asyncio.create_task((asyncio.Event() if workers_folder else stop).wait())
-        await asyncio.wait([draining, impatience], return_when=asyncio.FIRST_COMPLETED)
+        second_signal = asyncio.create_task((asyncio.Event() if workers_folder else stop).wait())
+        await asyncio.wait([draining, second_signal], return_when=asyncio.FIRST_COMPLETED)
     finally:
         await runner.cleanup()
 

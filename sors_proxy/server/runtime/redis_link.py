@@ -24,8 +24,8 @@ except ImportError:
 
 log = logging.getLogger("sors")
 
-_PATIENCE = 0.25  # seconds that a request may lose before Redis is given up on
-_ADMIN_PATIENCE = 120.0
+_TIMEOUT = 0.25  # seconds that a request may lose before Redis is given up on
+_ADMIN_TIMEOUT = 120.0
 _RETRY_EVERY = 0.5
 # Conversations have a stream of their own, so that their number never pushes out what was learned.
 _STREAMS = {"learned": 2_000, "conversations": 20_000}
@@ -88,7 +88,7 @@ class RedisLink:
         if script not in self._scripts:
             self._scripts[script] = self.client.register_script(script)
         try:
-            async with asyncio.timeout(_ADMIN_PATIENCE if patient and self.up else _PATIENCE):
+            async with asyncio.timeout(_ADMIN_TIMEOUT if patient and self.up else _TIMEOUT):
                 return await self._scripts[script](keys, args)
         except OutOfMemoryError:  # it is not down: it still answers a ping, and what is in it can be read
             if not self._has_been_full:

@@ -1,7 +1,7 @@
 // What the page knows of Sors, and the calls that keep it fresh.
 
 // Together these bring any trouble to the page within ten seconds. /health itself waits four for the engine.
-const PAUSE = 2000, PATIENCE = 5000;
+const PAUSE = 2000, TIMEOUT = 5000;
 // Proposals cost Sors a process, so they are asked for only after a change, and with rests between.
 const REST = 3000, REST_PER_WORK = 4;
 
@@ -54,7 +54,7 @@ export async function refreshReview() {
   changed();
 }
 
-const read = (path) => fetch(path, { signal: AbortSignal.timeout(PATIENCE) }).then((r) => r.json()).catch(() => null);
+const read = (path) => fetch(path, { signal: AbortSignal.timeout(TIMEOUT) }).then((r) => r.json()).catch(() => null);
 
 export async function refreshFigures() {
   const figures = await read("../metrics/json"), areOff = figures?.error?.code === "metrics_disabled";
